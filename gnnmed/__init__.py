@@ -1,0 +1,1 @@
+"""Federated graph neural networks with patient-level differential privacy."""

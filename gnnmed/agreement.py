@@ -1,0 +1,74 @@
+"""A study together with the sites that run it: the thing that an administrator approves."""
+
+import hashlib
+import json
+from functools import cached_property, lru_cache
+from pathlib import Path
+from typing import Annotated, Self
+
+from pydantic import Field, model_validator
+
+from gnnmed.options import Options, validate
+from gnnmed.study import Study
+
+PROTOCOL = 1
+MOST_SITES = 2000
+
+
+class Agreement(Options):
+    study: Study
+    roster: dict[str, Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")]] = Field(
+        min_length=1, max_length=MOST_SITES
+    )
+    """Each site's public X25519 key, by name."""
+    nonce: str = ""
+    """Tells two runs of one study apart, so that they share no mask."""
+    protocol: int = PROTOCOL
+
+    @model_validator(mode="after")
+    def _roster_is_enough(self) -> Self:
+        if len(set(self.roster.values())) < len(self.roster):
+            raise ValueError("Two sites on the roster have the same key.")
+        if self.quorum <= self.tolerated:
+            raise ValueError(
+                f"consortium.quorum is {self.quorum}, but it must exceed privacy.tolerate "
+                f"({self.tolerated})."
+            )
+        if self.quorum > len(self.roster):
+            raise ValueError(
+                f"A round needs {self.quorum} sites, but there are only {len(self.roster)}. Add "
+                'sites, lower consortium.quorum or privacy.tolerate, or set privacy.noise = "site".'
+            )
+        return self
+
+    @property
+    def tolerated(self) -> int:
+        """The colluding sites that the noise must allow for."""
+        return self.study.privacy.tolerate if self.study.privacy.noise == "shared" else 0
+
+    @property
+    def quorum(self) -> int:
+        return self.study.consortium.quorum or max(self.tolerated + 1, (len(self.roster) + 1) // 2)
+
+    @cached_property
+    def text(self) -> str:
+        """Canonical JSON, with every default written out."""
+        return json.dumps(self.model_dump(mode="json"), sort_keys=True, separators=(",", ":"))
+
+    @cached_property
+    def digest(self) -> str:
+        return hashlib.sha256(self.text.encode()).hexdigest()
+
+    def site_variance(self, sites: int, *, whole: bool) -> float:
+        """The share of σ² that each of `sites` sites adds to a sum."""
+        if not self.study.private:
+            return 0.0
+        if whole or self.study.privacy.noise == "site":
+            return 1.0
+        return 1 / (sites - self.tolerated)
+
+
+@lru_cache(maxsize=8)
+def parse_agreement(text: str, public: Path) -> Agreement:
+    """The inverse of `Agreement.text`, with the study's public files kept in `public`."""
+    return validate(Agreement, json.loads(text), file="the study", context={"folders": [public]})

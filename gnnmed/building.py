@@ -1,0 +1,166 @@
+"""From a cohort's files to its patients' graphs."""
+
+import hashlib
+import secrets
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+
+import torch
+from threadpoolctl import threadpool_limits
+from torch_geometric.data import Data
+
+from gnnmed.cohort import Cohort
+from gnnmed.errors import InputError, InputErrors
+from gnnmed.patients import Patient, save_graphs
+from gnnmed.progress import progress
+from gnnmed.record import Record
+from gnnmed.study import Study
+
+MOST_PATIENTS = 500_000
+
+
+@dataclass
+class Built:
+    patients: list[Patient] = field(default_factory=list)
+    left_out: Counter[str] = field(default_factory=Counter)
+    """Rows, by reason."""
+    skipped: list[InputError] = field(default_factory=list)
+    """What was wrong with each broken record that the user chose to skip."""
+
+
+@dataclass
+class _Outcome:
+    patient: Patient | None = None
+    scans: dict[str, Record] = field(default_factory=dict)
+    broken: list[InputError] = field(default_factory=list)
+
+
+def build_patients(
+    study: Study, cohorts: Sequence[Cohort], store: Path, *, skip_broken: bool = False
+) -> Built:
+    """Build every patient's graphs into `store`, or report all that is wrong with the files."""
+    built = Built()
+    people: dict[tuple[str, str], list[Record]] = defaultdict(list)
+    lenient = set()
+    for cohort in cohorts:
+        records, left_out = cohort.records(study)
+        built.left_out += Counter(left_out)
+        for record in records:
+            people[record.site, record.patient].append(record)
+            if skip_broken or cohort.options.skip_broken:
+                lenient.add((record.site, record.patient))
+    if len(people) > MOST_PATIENTS:
+        raise InputError(f"There are {len(people):,} patients; the limit is {MOST_PATIENTS:,}.")
+    _check_labels(study, [record for records in people.values() for record in records])
+
+    store.mkdir(mode=0o700, parents=True, exist_ok=True)
+    outcomes = _build_all(study, list(people.values()), store)
+    broken: list[InputError] = []
+    for person, outcome in zip(people, outcomes, strict=True):
+        (built.skipped if person in lenient else broken).extend(outcome.broken)
+        built.patients += [outcome.patient] if outcome.patient else []
+    built.left_out += Counter(broken=len(built.skipped))
+    if problems := broken + _duplicates(outcomes):
+        mend = "To leave broken files out, pass --skip-broken or set skip_broken = true."
+        raise InputErrors(problems, mend=mend if broken else "")
+    if not built.patients:
+        raise InputErrors([InputError("No patient is left.", file=cohorts[0].path), *built.skipped])
+    return built
+
+
+def _check_labels(study: Study, records: list[Record]) -> None:
+    problems = []
+    for record in records:
+        try:
+            study.target.encode(record)
+            _variables(study, record)
+        except InputError as error:
+            problems.append(error)
+    if problems:
+        raise InputErrors(problems)
+
+
+def _variables(study: Study, record: Record) -> torch.Tensor:
+    values = [variable.read(record, name) for name, variable in study.variables.items()]
+    return torch.tensor(values if study.graph.layout.dense else [values], dtype=torch.float32)
+
+
+def _build_all(study: Study, people: list[list[Record]], store: Path) -> list[_Outcome]:
+    threads = torch.get_num_threads()
+    pool = ThreadPoolExecutor(threads, initializer=torch.set_num_threads, initargs=(1,))
+    try:
+        with threadpool_limits(1):
+            outcomes = pool.map(partial(_build_one, study, store), people)
+            return list(progress(outcomes, "Building graphs", len(people)))
+    finally:
+        pool.shutdown(cancel_futures=True)
+        torch.set_num_threads(threads)
+
+
+def _build_one(study: Study, store: Path, records: list[Record]) -> _Outcome:
+    outcome, graphs = _Outcome(), []
+    for record in records:
+        try:
+            cases = study.graph.build(record)
+        except InputError as error:
+            outcome.broken.append(error)
+            continue
+        except OSError as error:
+            file = error.filename or next(iter(record.files.values()))
+            rule = f"{error.strerror or 'The file is missing'}."
+            mend = f"It is named by row {record.row} of {record.table}."
+            outcome.broken.append(InputError(rule, file=file, mend=mend))
+            continue
+        scan = _fingerprint(cases) if record.files else str(record.row)
+        if scan not in outcome.scans:
+            outcome.scans[scan] = record
+            graphs += _labelled(study, record, cases)
+    if graphs:
+        site, patient = records[0].site, records[0].patient
+        name = secrets.token_hex(16)
+        path = store / f"{name}.safetensors"
+        save_graphs(path, graphs, dense=study.graph.layout.dense)
+        outcome.patient = Patient(patient, site, path, path.stat().st_size)
+    return outcome
+
+
+def _labelled(study: Study, record: Record, cases: list[Data]) -> list[Data]:
+    label = study.target.encode(record)
+    for case in cases:
+        case.variables = _variables(study, record)
+        case.labelled = torch.tensor(label is not None or case.y is not None)
+        if case.y is None:
+            y = study.target.blank() if label is None else label
+            case.y = y if study.graph.layout.dense else y[None]
+    return cases
+
+
+def _fingerprint(cases: list[Data]) -> str:
+    """Of the features rather than the file, so that a copy saved another way is still known."""
+    digest = hashlib.sha256()
+    for case in cases:
+        digest.update(case.x.contiguous().numpy())
+    return digest.hexdigest()
+
+
+def _duplicates(outcomes: list[_Outcome]) -> list[InputError]:
+    seen: dict[str, Record] = {}
+    problems = []
+    for outcome in outcomes:
+        for scan, record in outcome.scans.items():
+            if record.files and (first := seen.setdefault(scan, record)) is not record:
+                one, other = first.patient, record.patient
+                rule = (
+                    f'Patient "{other}" has the same scan as patient "{one}" (row {first.row}), '
+                    "which would double what the study can reveal about that person."
+                )
+                mend = (
+                    f'In the cohort file, add exclude = ["{other}"] or, if they are one person, '
+                    f'merge = {{ "{other}" = "{one}" }}.'
+                )
+                problems.append(record.error(rule, mend))
+    return problems

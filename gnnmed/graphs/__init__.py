@@ -1,0 +1,1 @@
+"""One patient's arrays to graphs, one builder a file."""

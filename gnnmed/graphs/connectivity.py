@@ -1,0 +1,43 @@
+"""Measures of connectivity between regions, from one scan alone.
+
+A constant region correlates with nothing. The inverse and the logarithm are taken of (C + I) / 2,
+whose eigenvalues are at least ½, so both are finite even with fewer time points than regions.
+"""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+
+def correlation(series: Tensor) -> Tensor:
+    """[time, regions] → Pearson's r, [regions, regions]."""
+    varies = series.amax(0) > series.amin(0)
+    unit = functional.normalize((series - series.mean(0)) * varies, dim=0, eps=1e-300)
+    return (unit.T @ unit).fill_diagonal_(1)
+
+
+def _spectrum(matrix: Tensor) -> tuple[Tensor, Tensor]:
+    values, vectors = torch.linalg.eigh(matrix)
+    return (values.clamp(min=0) + 1) / 2, vectors
+
+
+def partial_correlation(matrix: Tensor) -> Tensor:
+    values, vectors = _spectrum(matrix)
+    precision = (vectors / values) @ vectors.T
+    scale = precision.diagonal().rsqrt()
+    return -precision * scale * scale[:, None]
+
+
+def logarithm(matrix: Tensor) -> Tensor:
+    values, vectors = _spectrum(matrix)
+    return (vectors * values.log()) @ vectors.T
+
+
+MEASURES: dict[str, Callable[[Tensor], Tensor]] = {
+    "pearson": torch.clone,
+    "partial": partial_correlation,
+    "log": logarithm,
+}
+"""Each takes a correlation matrix."""

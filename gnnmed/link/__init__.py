@@ -1,0 +1,7 @@
+"""Everything between gnnmed and Flower."""
+
+import os
+
+# Flower reads these when it is imported, and by default it reports to its makers.
+os.environ.setdefault("FLWR_TELEMETRY_ENABLED", "0")
+os.environ.setdefault("FLWR_DISABLE_UPDATE_CHECK", "1")

@@ -1,0 +1,80 @@
+"""A trained network on disk, with its study, its guarantee and its public files."""
+
+import atexit
+import json
+import shutil
+import tempfile
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import torch
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save
+
+from gnnmed.errors import InputError
+from gnnmed.files import write_whole
+from gnnmed.network import Network
+from gnnmed.options import validate
+from gnnmed.public_file import keep_public_file, public_files
+from gnnmed.study import Study
+
+FORMAT = "gnnmed-model-1"
+
+
+class SavedModel(NamedTuple):
+    study: Study
+    network: Network
+    guarantee: dict[str, Any]
+
+
+def guarantee(study: Study, *, seeded: bool = False) -> dict[str, Any]:
+    """What a study's releases promise. Seeded noise can be subtracted, and so promises nothing."""
+    privacy = study.privacy
+    return {
+        "private": study.private and not seeded,
+        "seeded": seeded,
+        "unit": "patient",
+        "noise": privacy.noise,
+        "tolerate": privacy.tolerate if privacy.noise == "shared" else None,
+        "epsilon": privacy.epsilon if study.private else None,
+        "delta": privacy.delta if study.private else None,
+    }
+
+
+def model_bytes(model: SavedModel) -> bytes:
+    tensors = {name: value.contiguous() for name, value in model.network.state_dict().items()}
+    for file in public_files(model.study):
+        content = bytearray(file.path.read_bytes())
+        tensors[f"public/{file.sha256}"] = torch.frombuffer(content, dtype=torch.uint8)
+    metadata = {
+        "format": FORMAT,
+        "study": model.study.model_dump_json(),
+        "guarantee": json.dumps(model.guarantee),
+        "public": json.dumps([file.model_dump() for file in public_files(model.study)]),
+    }
+    return save(tensors, metadata)
+
+
+def save_model(path: Path, model: SavedModel) -> None:
+    write_whole(path, model_bytes(model))
+
+
+def load_model(path: Path) -> SavedModel:
+    try:
+        with safe_open(path, "pt") as stored:
+            metadata = stored.metadata() or {}
+            tensors = {name: stored.get_tensor(name) for name in stored.keys()}  # noqa: SIM118
+    except (SafetensorError, OSError) as error:
+        raise InputError(f"The model cannot be read: {error}.", file=path) from None
+    if metadata.get("format") != FORMAT:
+        rule = f'The model has format "{metadata.get("format")}", and this gnnmed reads "{FORMAT}".'
+        raise InputError(rule, file=path, mend="If gnnmed wrote it, upgrade gnnmed.")
+    folder = Path(tempfile.mkdtemp(prefix="gnnmed-"))
+    atexit.register(shutil.rmtree, folder, ignore_errors=True)
+    for file in json.loads(metadata["public"]):
+        content = tensors[f"public/{file['sha256']}"].numpy().tobytes()
+        keep_public_file(folder, file["name"], content)
+    study = validate(Study, json.loads(metadata["study"]), file=path, context={"folders": [folder]})
+    network = Network(study)
+    network.load_state_dict({k: v for k, v in tensors.items() if not k.startswith("public/")})
+    return SavedModel(study, network.eval(), json.loads(metadata["guarantee"]))

@@ -1,0 +1,87 @@
+"""A study's model with all that surrounds it. Its state is what the coordinator sends to sites."""
+
+import copy
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch
+from torch import Tensor, nn
+from torch_geometric.data import Data
+
+from gnnmed.layers.weights import Weights
+from gnnmed.study import Study
+
+
+class Network(nn.Module):
+    centre: Tensor
+    spread: Tensor
+    adj: Tensor | None
+    threshold: Tensor
+    """The largest nonconformity that a conformal set admits."""
+
+    def __init__(self, study: Study) -> None:
+        super().__init__()
+        self.layout, self.task = study.graph.layout, study.target
+        self.model = study.model.build(self.layout, study.target.outputs)
+        shape = (self.layout.nodes or 1, self.layout.features)
+        self.register_buffer("centre", torch.zeros(shape))
+        self.register_buffer("spread", torch.ones(shape))
+        self.register_buffer("threshold", torch.tensor(1.0))
+        self.register_buffer("adj", self.layout.adj, persistent=False)
+        self.batched = self.layout.dense and self.model.batched
+        if self.batched:
+            _check_layers(self.model)
+
+    @property
+    def size(self) -> int:
+        return sum(weights.numel() for weights in self.parameters())
+
+    def standardise(self, x: Tensor) -> Tensor:
+        if self.layout.steps:
+            return (x - self.centre[:, None]) / self.spread[:, None]
+        return (x - self.centre) / self.spread
+
+    def prepare(self, graphs: Data) -> Data:
+        """All the work on `graphs` that depends on buffers but not on weights."""
+        graphs = copy.copy(graphs)
+        graphs.x = self.standardise(graphs.x)
+        if self.adj is not None:
+            graphs.adj = self.adj[None]
+        with self._forgetting():
+            return self.model.prepare(graphs)
+
+    def forward(self, graphs: Data) -> tuple[Tensor, Tensor | float]:
+        """The outputs for prepared graphs, and the model's penalty for each case."""
+        with self._forgetting():
+            result = self.model(graphs)
+        return result if isinstance(result, tuple) else (result, 0.0)
+
+    def loss(self, graphs: Data) -> Tensor:
+        """[cases]"""
+        outputs, penalty = self(graphs)
+        return self.task.loss(outputs, graphs) * graphs.labelled + penalty
+
+    @contextmanager
+    def _forgetting(self) -> Iterator[None]:
+        """Run a model on copies of its buffers, so that no patient leaves a trace for the next."""
+        held = [
+            (layer, name, buffer)
+            for layer in ([] if self.batched else self.model.modules())
+            for name, buffer in layer.named_buffers(recurse=False)
+        ]
+        for layer, name, buffer in held:
+            setattr(layer, name, buffer.clone())
+        try:
+            yield
+        finally:
+            for layer, name, buffer in held:
+                setattr(layer, name, buffer)
+
+
+def _check_layers(model: nn.Module) -> None:
+    for name, layer in model.named_modules():
+        if list(layer.parameters(recurse=False)) and type(layer) not in (nn.Linear, Weights):
+            raise TypeError(
+                f'Layer "{name}" is a {type(layer).__name__}, but a batched model keeps its '
+                "weights in nn.Linear and Weights only. Set batched = False on the model."
+            )

@@ -1,0 +1,91 @@
+"""The base of everything that users write in TOML, and its error messages."""
+
+import re
+import tomllib
+from pathlib import Path
+from typing import Any, TypeVar
+
+from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
+
+from gnnmed.errors import InputError, InputErrors, nearest
+
+
+class Options(BaseModel):
+    """A frozen table of settings that refuses unknown keys."""
+
+    model_config = ConfigDict(
+        extra="forbid", frozen=True, allow_inf_nan=False, serialize_by_alias=True
+    )
+
+    @classmethod
+    def known_keys(cls) -> list[str]:
+        return [field.alias or name for name, field in cls.model_fields.items()]
+
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_unknown_keys(cls, data: Any) -> Any:
+        if isinstance(data, dict):
+            refuse_unknown_keys(data, cls.known_keys())
+        return data
+
+
+def refuse_unknown_keys(data: dict[str, Any], known: list[str]) -> None:
+    faults = [f'Unknown key "{key}". {nearest(key, known)}' for key in data if key not in known]
+    if faults:
+        raise ValueError(" ".join(faults))
+
+
+T = TypeVar("T", bound=BaseModel)
+
+
+def validate(model: type[T], data: Any, *, file: Path | str, context: Any = None) -> T:
+    """Check `data` against `model`, reporting every fault with its key."""
+    try:
+        return model.model_validate(data, context=context)
+    except ValidationError as error:
+        raise InputErrors([_explain(fault, file) for fault in error.errors()]) from None
+
+
+def _explain(fault: Any, file: Path | str) -> InputError:
+    place = ".".join(str(part) for part in fault["loc"])
+    received = fault["input"]
+    match fault["type"]:
+        case "value_error":
+            rule = str(fault["ctx"]["error"])
+        case "missing":
+            rule = "This key is required. Add it."
+        case "literal_error":
+            choices = re.findall(r"'([^']*)'", fault["ctx"]["expected"])
+            rule = f'Unknown value "{received}". {nearest(received, choices)}'
+        case "model_type" | "dict_type":
+            rule = f"This should be a table of keys, such as [{place}], not {received!r}."
+        case _:
+            rule = f"{fault['msg']}, not {received!r}."
+    return InputError(rule, file=file, place=place)
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    try:
+        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        raise InputError(f"{error.strerror}.", file=path, mend="Check the path.") from None
+    except UnicodeDecodeError:
+        raise InputError("This is not UTF-8 text.", file=path, mend="Save it as UTF-8.") from None
+    except tomllib.TOMLDecodeError as error:
+        raise InputError(f"This is not valid TOML: {error}.", file=path) from None
+
+
+def override(data: dict[str, Any], setting: str) -> None:
+    """Apply `KEY=VALUE` to parsed TOML. A value that is not TOML, such as `off`, is text."""
+    key, equals, text = setting.partition("=")
+    if not equals or not key.strip():
+        raise InputError(f'"{setting}" is not KEY=VALUE.', mend="Write, say, privacy.epsilon=8.")
+    *tables, last = key.strip().split(".")
+    for table in tables:
+        data = data.setdefault(table, {})
+        if not isinstance(data, dict):
+            raise InputError(f'"{table}" holds one value, so "{key}" cannot be set.')
+    try:
+        data[last] = tomllib.loads(f"value = {text}")["value"]
+    except tomllib.TOMLDecodeError:
+        data[last] = text.strip()

@@ -1,0 +1,1 @@
+"""Per-patient gradients, clipping, noise, accounting and masks."""

@@ -1,0 +1,94 @@
+"""The study file: what a consortium agrees on."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BeforeValidator, Field, SerializeAsAny, field_validator, model_validator
+
+from gnnmed.graphs.base import Builder, builders
+from gnnmed.models.base import Architecture, architectures
+from gnnmed.options import Options, override, read_toml, validate
+from gnnmed.splits import Split
+from gnnmed.tasks.base import Task, tasks
+from gnnmed.training import Training
+from gnnmed.variables import Variable
+
+
+class Privacy(Options):
+    epsilon: float = Field(ge=0.01, le=100)
+    delta: float = Field(1e-5, ge=1e-12, le=1e-3)
+    noise: Literal["shared", "site", "off"] = "shared"
+    tolerate: int = Field(1, ge=0)
+    """How many sites may side with the coordinator under shared noise."""
+
+
+class Consortium(Options):
+    quorum: int | None = Field(None, ge=1)
+    """The fewest sites in a round. By default half the roster, and more than `tolerate`."""
+    deadline: float = Field(600, gt=0)
+    """Seconds to wait for a site that goes quiet in a round."""
+
+
+class Uncertainty(Options):
+    coverage: float = Field(0.9, gt=0, lt=1)
+    """How often a conformal set should hold the true label."""
+
+
+class Study(Options):
+    name: str = Field(min_length=1, max_length=100, pattern=r"^[^\x00-\x1f\x7f]+$")
+    target: Annotated[SerializeAsAny[Task], BeforeValidator(tasks.parse)]
+    graph: Annotated[SerializeAsAny[Builder], BeforeValidator(builders.parse)]
+    privacy: Privacy
+    model: Annotated[SerializeAsAny[Architecture], BeforeValidator(architectures.parse)]
+    variables: dict[str, Variable] = {}
+    """Facts about patients, such as age. Each case carries them in this order, as `variables`."""
+    training: Training = Training()
+    split: Split
+    consortium: Consortium = Consortium()
+    uncertainty: Uncertainty = Uncertainty()
+
+    @model_validator(mode="before")
+    @classmethod
+    def _resolve_defaults(cls, data: Any) -> Any:
+        if not isinstance(data, dict):
+            return data
+        split = data.get("split", {})
+        if isinstance(split, dict):
+            split = {"salt": str(data.get("name", "")), **split}
+        return {"model": {}, **data, "split": split}
+
+    @model_validator(mode="after")
+    def _parts_agree(self) -> Self:
+        self.model.check(self.graph.layout)
+        if self.training.local_steps > 1 and self.privacy.noise == "shared":
+            raise ValueError(
+                "Under shared noise a round is one step, since a site's own share of the noise "
+                'protects nobody. Remove training.local_steps, or set privacy.noise = "site".'
+            )
+        return self
+
+    @field_validator("variables")
+    @classmethod
+    def _in_a_fixed_order(cls, variables: dict[str, Variable]) -> dict[str, Variable]:
+        """A study travels as JSON with sorted keys, so no meaning may hang on another order."""
+        return dict(sorted(variables.items()))
+
+    @property
+    def private(self) -> bool:
+        return self.privacy.noise != "off"
+
+    @property
+    def columns(self) -> list[str]:
+        """The columns that every cohort must supply, by the study's names."""
+        return list(dict.fromkeys([*self.target.columns, *self.graph.columns, *self.variables]))
+
+
+def load_study(path: Path, *, data: Path | None = None, settings: Sequence[str] = ()) -> Study:
+    """Read a study file, with `KEY=VALUE` settings laid over it."""
+    content = read_toml(path)
+    for setting in settings:
+        override(content, setting)
+    folders = [path.parent, *([data] if data else [])]
+    source = f"{path} with --set" if settings else path
+    return validate(Study, content, file=source, context={"folders": folders})

@@ -1,0 +1,1 @@
+"""Loss, outputs and metrics for each kind of target."""

@@ -1,0 +1,37 @@
+"""Arithmetic that several tasks share."""
+
+import numpy as np
+from numpy.typing import ArrayLike
+from torch import Tensor
+from torch.nn import functional
+
+
+def one_hot_bins(values: Tensor, bins: int) -> Tensor:
+    """[…] from 0 to 1 → […, bins]. A value that is not finite gives a row that is not."""
+    index = (values.nan_to_num(0) * bins).long().clamp(0, bins - 1)
+    return functional.one_hot(index, bins) + 0 * values[..., None]
+
+
+def share(part: float, rest: float) -> float | None:
+    """part / (part + rest), for counts that noise may have made negative."""
+    return min(1.0, max(0.0, part / (part + rest))) if part + rest > 1e-6 else None
+
+
+def histogram_auc(negatives: ArrayLike, positives: ArrayLike) -> float | None:
+    """The area under the ROC curve from counts in rising bins of score. Ties count half."""
+    negatives, positives = np.asarray(negatives, float), np.asarray(positives, float)
+    if min(negatives.sum(), positives.sum()) <= 1e-6:
+        return None
+    ordered = float(positives @ (negatives.cumsum() - negatives / 2))
+    return share(ordered, float(negatives.sum() * positives.sum()) - ordered)
+
+
+def exact_auc(truth: ArrayLike, scores: ArrayLike) -> float | None:
+    _, rank = np.unique(np.asarray(scores), return_inverse=True)
+    positive = np.asarray(truth, float)
+    return histogram_auc(np.bincount(rank, 1 - positive), np.bincount(rank, positive))
+
+
+def mean_of_known(values: list[float | None]) -> float | None:
+    known = [value for value in values if value is not None]
+    return sum(known) / len(known) if known else None

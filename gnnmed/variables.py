@@ -1,0 +1,49 @@
+"""Columns of a table whose range or categories a study declares, so that none is read from data."""
+
+import math
+from typing import Self
+
+from pydantic import ConfigDict, Field, model_validator
+
+from gnnmed.errors import nearest
+from gnnmed.options import Options
+from gnnmed.record import Record
+
+
+class Variable(Options):
+    model_config = ConfigDict(coerce_numbers_to_str=True)
+
+    range: tuple[float, float] | None = None
+    categories: list[str] | None = Field(None, min_length=2, max_length=1000)
+
+    @model_validator(mode="after")
+    def _is_one_or_the_other(self) -> Self:
+        if (self.range is None) == (self.categories is None):
+            raise ValueError("Give either range = [lowest, highest] or categories = [...].")
+        if self.range and self.range[0] >= self.range[1]:
+            raise ValueError("A range runs from the lowest value to the highest.")
+        if self.categories and len({c.casefold() for c in self.categories}) < len(self.categories):
+            raise ValueError("Two categories have the same name.")
+        return self
+
+    def read(self, record: Record, column: str) -> float:
+        """The number in a record, or the position of its category. NaN if it is missing."""
+        text = record.fields[column]
+        if text is None:
+            return math.nan
+        mend = f'Mend it, map it under columns.{column}.values, or list it as "missing".'
+        if self.categories:
+            names = [name.casefold() for name in self.categories]
+            if text.casefold() not in names:
+                rule = f'"{text}" is not a category of {column}. {nearest(text, self.categories)}'
+                raise record.error(rule, mend)
+            return names.index(text.casefold())
+        assert self.range
+        low, high = self.range
+        try:
+            value = float(text)
+        except ValueError:
+            raise record.error(f'{column} is "{text}", which is not a number.', mend) from None
+        if not low <= value <= high:
+            raise record.error(f"{column} is {text}, outside {low:g} to {high:g}.", mend)
+        return value
