@@ -1,0 +1,45 @@
+"""The course of a study, from the first count to the evaluation."""
+
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import torch
+
+from gnnmed.network import Network
+from gnnmed.queries.calibration import Calibration
+from gnnmed.queries.count import Count
+from gnnmed.queries.evaluation import Evaluation
+from gnnmed.queries.moments import Centre, Spread
+from gnnmed_server.descent import train
+from gnnmed_server.federation import Federation
+
+
+@dataclass(frozen=True)
+class Outcome:
+    network: Network
+    released: dict[str, Any]
+    """What the coordinator learnt, as JSON."""
+
+
+def conduct(federation: Federation, *, seed: int) -> Outcome:
+    """Run a study. Given `seed`, which sets the first weights, it depends only on the totals."""
+    study = federation.study
+    with torch.random.fork_rng(devices=[]):
+        torch.manual_seed(seed)
+        network = Network(study)
+
+    count = Count(study, network)
+    total = federation.ask(count)
+    patients = count.read(total) * len(federation.agreement.roster) / len(total.sites)
+    for moment, buffer in ((Centre, network.centre), (Spread, network.spread)):
+        if moment.name in federation.plan:
+            query = moment(study, network)
+            buffer.copy_(query.read(federation.ask(query)))
+
+    recipe = train(federation, network, patients)
+
+    calibration = Calibration(study, network)
+    network.threshold.copy_(calibration.read(federation.ask(calibration)))
+    evaluation = Evaluation(study, network)
+    metrics = evaluation.read(federation.ask(evaluation))
+    return Outcome(network, {**metrics, "training_patients": patients, "recipe": asdict(recipe)})
