@@ -1,0 +1,1 @@
+"""The simulator: a whole consortium in one process."""

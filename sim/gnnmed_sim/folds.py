@@ -1,0 +1,58 @@
+"""Run a study once for each fold, and score its test patients exactly."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import pandas as pd
+
+from gnnmed.errors import InputError
+from gnnmed.patients import Patient
+from gnnmed.predictions import predict
+from gnnmed.progress import progress
+from gnnmed.study import Study
+from gnnmed_server.procedure import Outcome
+from gnnmed_sim.consortium import Consortium
+
+
+@dataclass(frozen=True)
+class Fold:
+    study: Study
+    outcome: Outcome
+    epsilon: float | None
+    predictions: pd.DataFrame
+    """The labelled test cases."""
+
+
+def fold_studies(study: Study, folds: int | None) -> list[Study]:
+    """A study for each of `folds` test parts, or the study alone with its own split."""
+    if folds is None:
+        return [study]
+    splits = [study.split.model_copy(update={"test": 1 / folds, "fold": k}) for k in range(folds)]
+    return [study.model_copy(update={"split": split}) for split in splits]
+
+
+def run_fold(study: Study, patients: Sequence[Patient], *, seed: int | None = None) -> Fold:
+    tested = [patient for patient in patients if study.split.part(patient.id) == "test"]
+    if not tested:
+        rule = f"None of the {len(patients)} patients falls in test fold {study.split.fold}."
+        raise InputError(rule, mend="Use fewer folds or a larger split.test.")
+    with Consortium(study, patients, seed=seed) as consortium:
+        outcome = consortium.run()
+        epsilon = consortium.epsilon()
+    predictions = predict(outcome.network, tested)
+    predictions.insert(2, "fold", study.split.fold)
+    return Fold(study, outcome, epsilon, predictions[predictions.pop("labelled")])
+
+
+def run_folds(
+    study: Study, patients: Sequence[Patient], folds: int | None, *, seed: int | None = None
+) -> list[Fold]:
+    studies = progress(fold_studies(study, folds), f"Training {study.model.kind}")
+    return [run_fold(each, patients, seed=seed) for each in studies]
+
+
+def all_predictions(folds: Sequence[Fold]) -> pd.DataFrame:
+    predictions = pd.concat([fold.predictions for fold in folds], ignore_index=True)
+    if predictions.empty:
+        raise InputError("No test patient has a label.", mend="Check the target's column.")
+    return predictions

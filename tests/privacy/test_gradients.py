@@ -1,0 +1,57 @@
+import copy
+
+import pytest
+import torch
+from opacus import GradSampleModule
+from torch import nn
+
+from gnnmed.chunks import groups, load_chunk
+from gnnmed.models.base import architectures
+from gnnmed.privacy.clipping import Outer
+from gnnmed.privacy.gradients import patient_gradients
+from support import first_fit, random_network
+
+
+def engine_gradients(network, patients):
+    rows = []
+    for group in groups(patients, batched=network.batched):
+        chunk = load_chunk(group, dense=network.layout.dense)
+        graphs = network.prepare(chunk.graphs)
+        pieces = patient_gradients(network, chunk, lambda graphs=graphs: network.loss(graphs))
+        formed = [torch.einsum("po,pi->poi", *p) if isinstance(p, Outer) else p for p in pieces]
+        rows.append(torch.cat([piece.reshape(len(group), -1) for piece in formed], dim=1))
+    return torch.cat(rows)
+
+
+def loop_gradient(network, patient):
+    graphs = load_chunk([patient], dense=network.layout.dense).graphs
+    loss = network.loss(network.prepare(graphs)).mean()
+    found = torch.autograd.grad(loss, list(network.parameters()), materialize_grads=True)
+    return torch.cat([gradient.flatten() for gradient in found])
+
+
+@pytest.mark.parametrize("kind", architectures.kinds())
+@pytest.mark.parametrize("start", [0, 1], ids=["everyone", "one case each"])
+def test_engine_equals_a_plain_loop(kind, start, files_of):
+    files, study = first_fit(files_of, f"model.kind={kind}")
+    network, patients = random_network(study).eval(), files.patients(study)[start:]
+    expected = torch.stack([loop_gradient(network, patient) for patient in patients])
+    scale = float(expected.abs().max())
+    assert scale > 0
+    found = engine_gradients(network, patients)
+    torch.testing.assert_close(found, expected, rtol=1e-3, atol=1e-5 * scale)
+
+
+@pytest.mark.filterwarnings("ignore:Full backward hook")
+@pytest.mark.parametrize("kind", ["linear", "smooth", "gcn", "chebnet"])
+def test_engine_equals_opacus(kind, files_of):
+    files = files_of("connectome")
+    study = files.study(f"model.kind={kind}")
+    network, patients = random_network(study), files.patients(study)
+    graphs = network.prepare(load_chunk(patients, dense=True).graphs)
+    wrapped = copy.deepcopy(network)
+    layers = nn.ModuleList(layer for layer in wrapped.modules() if isinstance(layer, nn.Linear))
+    GradSampleModule(layers, loss_reduction="sum")
+    wrapped.loss(graphs).sum().backward()
+    expected = torch.cat([w.grad_sample.flatten(1) for w in wrapped.parameters()], dim=1)
+    torch.testing.assert_close(engine_gradients(network, patients), expected, rtol=1e-3, atol=1e-5)
