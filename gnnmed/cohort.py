@@ -10,6 +10,7 @@ from pydantic import ConfigDict, Field, model_validator
 
 from gnnmed.errors import InputError, InputErrors, nearest
 from gnnmed.options import Options, read_toml, refuse_unknown_keys, validate
+from gnnmed.partition import Partition
 from gnnmed.readers.tables import Row, Table, read_table
 from gnnmed.record import Record
 from gnnmed.study import Study
@@ -28,6 +29,7 @@ class CohortFile(Options):
     table: str
     patient: str
     site: str | None = None
+    partition: Partition | None = None
     files: str | dict[str, str] = {}
     missing: list[str] = []
     exclude: list[str] = []
