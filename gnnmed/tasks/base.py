@@ -3,6 +3,7 @@
 from abc import abstractmethod
 from typing import TYPE_CHECKING, Any, ClassVar
 
+import torch
 from torch import Tensor
 from torch_geometric.data import Data
 
@@ -18,6 +19,8 @@ class Task(Kind):
 
     headline: ClassVar[str]
     """The metric that summaries lead with."""
+    tempered: ClassVar[bool] = False
+    """Whether the outputs are logits, which a temperature may scale to lower the `loss`."""
 
     @property
     @abstractmethod
@@ -42,7 +45,10 @@ class Task(Kind):
 
     @abstractmethod
     def nonconformity(self, outputs: Tensor, graphs: Data) -> Tensor:
-        """[cases], from 0 to 1: how badly the outputs fit the true label."""
+        """[cases], from 0 to 1: how badly the outputs fit the true label.
+
+        A case with many labels may give [cases, scores], which count equally. NaN is no score.
+        """
 
     @property
     @abstractmethod
@@ -63,6 +69,44 @@ class Task(Kind):
     @abstractmethod
     def metrics(self, predictions: "DataFrame") -> dict[str, float | None]:
         """Exact metrics from the labelled rows that `report` gave."""
+
+    @property
+    def truth_columns(self) -> list[str]:
+        """The columns of `report` that repeat the label. They are emptied where there is none."""
+        return ["label"]
+
+    @property
+    def tally_unit(self) -> Tensor:
+        """[tally_size]: the most that a case adds to each value. Too much only widens intervals."""
+        return torch.ones(self.tally_size)
+
+    def resample(self, tally: Tensor, normal: Tensor) -> Tensor:
+        """Tallies that other patients might have given. `normal` is [draws, tally_size] noise."""
+        return tally + normal * (tally.abs() * self.tally_unit).sqrt()
+
+    def chances(self, outputs: Tensor) -> Tensor | None:
+        """Probabilities that add up to one along the last axis, if the outputs stand for any.
+
+        The first axis is that of `outputs`. Uncertainty is their entropy; without them, it is the
+        spread of the outputs.
+        """
+        return None
+
+    def explained(self, outputs: Tensor, graphs: Data) -> Tensor:
+        """The numbers whose sum an explanation accounts for. It may not read the label."""
+        return outputs
+
+    def curves(self, predictions: "DataFrame") -> dict[str, tuple[Any, Any]]:
+        """The truth and the probabilities of each yes-or-no question, from `report`'s rows."""
+        return {}
+
+    def histograms(self, tally: Tensor) -> dict[str, Tensor]:
+        """The same from a tally: [2, bins] counts of no and of yes, in equal bins from 0 to 1."""
+        return {}
+
+    def artefacts(self, outputs: Tensor, graphs: Data, threshold: Tensor) -> list[dict[str, bytes]]:
+        """For each case, results too large for a table, such as a mask, by their file's suffix."""
+        return []
 
 
 tasks: Registry[Task] = Registry("gnnmed.tasks", default="classes")
