@@ -84,11 +84,17 @@ class Study(Options):
         return list(dict.fromkeys([*self.target.columns, *self.graph.columns, *self.variables]))
 
 
-def load_study(path: Path, *, data: Path | None = None, settings: Sequence[str] = ()) -> Study:
-    """Read a study file, with `KEY=VALUE` settings laid over it."""
+def load_study(
+    path: Path, *, data: Path | None = None, settings: Sequence[str] = (), run_files: bool = False
+) -> Study:
+    """Read a study file, with `KEY=VALUE` settings laid over it.
+
+    `run_files` lets a kind be `file.py:Class`, and runs that file. It is for the simulator alone.
+    """
     content = read_toml(path)
     for setting in settings:
         override(content, setting)
     folders = [path.parent, *([data] if data else [])]
     source = f"{path} with --set" if settings else path
-    return validate(Study, content, file=source, context={"folders": folders})
+    context = {"folders": folders, "run_files": run_files}
+    return validate(Study, content, file=source, context=context)

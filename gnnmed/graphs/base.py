@@ -78,4 +78,4 @@ class Builder(Kind):
         return list(record.files.values())
 
 
-builders: Registry[Builder] = Registry("gnnmed.graphs")
+builders: Registry[Builder] = Registry("gnnmed.graphs", base=Builder)

@@ -53,4 +53,6 @@ class Architecture(Kind):
         return Recipe(steps=round(steps), clip=1.0, learning_rate=rate, optimiser="adam")
 
 
-architectures: Registry[Architecture] = Registry("gnnmed.models", default="smooth")
+architectures: Registry[Architecture] = Registry(
+    "gnnmed.models", default="smooth", base=Architecture
+)

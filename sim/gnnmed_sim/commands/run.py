@@ -32,7 +32,7 @@ def run(
     from gnnmed_sim.outputs import summary, write_outputs
     from gnnmed_sim.simulation import built_cohorts, simulate
 
-    study = load_study(study_file, data=data, settings=settings or [])
+    study = load_study(study_file, data=data, settings=settings or [], run_files=True)
     out.mkdir(parents=True, exist_ok=True)
     with built_cohorts(study, cohorts, data=data, skip_broken=skip_broken) as built:
         figures = write_outputs(simulate(study, built, folds=folds, seed=seed), out)
