@@ -8,6 +8,7 @@ from typing import Annotated, Self
 
 from pydantic import Field, model_validator
 
+from gnnmed.errors import nearest
 from gnnmed.options import Options, validate
 from gnnmed.study import Study
 
@@ -29,15 +30,20 @@ class Agreement(Options):
     def _roster_is_enough(self) -> Self:
         if len(set(self.roster.values())) < len(self.roster):
             raise ValueError("Two sites on the roster have the same key.")
+        for site in self.study.consortium.test_only:
+            if site not in self.roster:
+                hint = nearest(site, self.roster)
+                raise ValueError(f'consortium.test_only names "{site}", which is no site. {hint}')
         if self.quorum <= self.tolerated:
             raise ValueError(
                 f"consortium.quorum is {self.quorum}, but it must exceed privacy.tolerate "
                 f"({self.tolerated})."
             )
-        if self.quorum > len(self.roster):
+        if self.quorum > len(self.trainers):
             raise ValueError(
-                f"A round needs {self.quorum} sites, but there are only {len(self.roster)}. Add "
-                'sites, lower consortium.quorum or privacy.tolerate, or set privacy.noise = "site".'
+                f"A round needs {self.quorum} sites, but there are only {len(self.trainers)} "
+                "that train. Add sites, lower consortium.quorum or privacy.tolerate, or set "
+                'privacy.noise = "site".'
             )
         return self
 
@@ -47,8 +53,14 @@ class Agreement(Options):
         return self.study.privacy.tolerate if self.study.privacy.noise == "shared" else 0
 
     @property
+    def trainers(self) -> list[str]:
+        """The sites that hold training patients."""
+        return sorted(set(self.roster) - set(self.study.consortium.test_only))
+
+    @property
     def quorum(self) -> int:
-        return self.study.consortium.quorum or max(self.tolerated + 1, (len(self.roster) + 1) // 2)
+        half = (len(self.trainers) + 1) // 2
+        return self.study.consortium.quorum or max(self.tolerated + 1, half)
 
     @cached_property
     def text(self) -> str:

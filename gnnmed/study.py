@@ -4,12 +4,20 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, SerializeAsAny, field_validator, model_validator
+from pydantic import (
+    BeforeValidator,
+    Field,
+    SerializeAsAny,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
 
 from gnnmed.graphs.base import Builder, builders
 from gnnmed.models.base import Architecture, architectures
 from gnnmed.options import Options, override, read_toml, validate
-from gnnmed.splits import Split
+from gnnmed.splits import Part, Split
+from gnnmed.strategies.base import Strategy, strategies
 from gnnmed.tasks.base import Task, tasks
 from gnnmed.training import Training
 from gnnmed.variables import Variable
@@ -28,6 +36,8 @@ class Consortium(Options):
     """The fewest sites in a round. By default half the roster, and more than `tolerate`."""
     deadline: float = Field(600, gt=0)
     """Seconds to wait for a site that goes quiet in a round."""
+    test_only: list[str] = []
+    """Sites that never train or calibrate: all their patients are in the test part."""
 
 
 class Uncertainty(Options):
@@ -43,7 +53,8 @@ class Study(Options):
     model: Annotated[SerializeAsAny[Architecture], BeforeValidator(architectures.parse)]
     variables: dict[str, Variable] = {}
     """Facts about patients, such as age. Each case carries them in this order, as `variables`."""
-    training: Training = Training()
+    strategy: Annotated[SerializeAsAny[Strategy], BeforeValidator(strategies.parse)]
+    training: Training = Field(Training(), validate_default=True)
     split: Split
     consortium: Consortium = Consortium()
     uncertainty: Uncertainty = Uncertainty()
@@ -56,7 +67,14 @@ class Study(Options):
         split = data.get("split", {})
         if isinstance(split, dict):
             split = {"salt": str(data.get("name", "")), **split}
-        return {"model": {}, **data, "split": split}
+        training = data.get("training")
+        alone = isinstance(training, dict) and training.get("local_steps", 1) != 1
+        return {
+            "model": {},
+            "strategy": {"kind": "fedavg"} if alone else {},
+            **data,
+            "split": split,
+        }
 
     @model_validator(mode="after")
     def _parts_agree(self) -> Self:
@@ -66,13 +84,30 @@ class Study(Options):
                 "Under shared noise a round is one step, since a site's own share of the noise "
                 'protects nobody. Remove training.local_steps, or set privacy.noise = "site".'
             )
+        if self.strategy.needs == "updates" and self.privacy.noise == "shared":
+            raise ValueError(
+                f'strategy.kind = "{self.strategy.kind}" reads each site\'s update unmasked, which '
+                'shared noise does not protect. Set privacy.noise = "site", or use "fedsgd".'
+            )
+        self.strategy.check(self.training.local_steps)
         return self
+
+    @field_validator("training")
+    @classmethod
+    def _strategy_sets_local_steps(cls, training: Training, info: ValidationInfo) -> Training:
+        if "local_steps" in training.model_fields_set or {"strategy", "privacy"} - set(info.data):
+            return training
+        steps = info.data["strategy"].local_steps(shared=info.data["privacy"].noise == "shared")
+        return training.model_copy(update={"local_steps": steps})
 
     @field_validator("variables")
     @classmethod
     def _in_a_fixed_order(cls, variables: dict[str, Variable]) -> dict[str, Variable]:
         """A study travels as JSON with sorted keys, so no meaning may hang on another order."""
         return dict(sorted(variables.items()))
+
+    def part(self, patient: str, site: str) -> Part:
+        return "test" if site in self.consortium.test_only else self.split.part(patient)
 
     @property
     def private(self) -> bool:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from gnnmed.agreement import Agreement, parse_agreement
@@ -37,10 +38,10 @@ class OpenStudy:
     workbench: Workbench
 
 
-def open_study(ledger: Ledger, digest: str, public: Path) -> OpenStudy:
+def open_study(ledger: Ledger, digest: str, public: Path, site: str) -> OpenStudy:
     text, rows = ledger.approval(digest)
     agreement = parse_agreement(text, public)
     patients = [Patient(name, site, Path(file), nbytes) for name, site, file, nbytes in rows]
     network = Network(agreement.study)
-    workbench = Workbench(patients, agreement.study.split, network)
+    workbench = Workbench(patients, partial(agreement.study.part, site=site), network)
     return OpenStudy(agreement, Plan(agreement.study), network, workbench)

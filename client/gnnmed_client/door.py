@@ -66,7 +66,7 @@ class Door:
     def _study(self, digest: str) -> OpenStudy:
         self.ledger.require_open(digest)
         if digest not in self._open:
-            self._open[digest] = open_study(self.ledger, digest, self._public)
+            self._open[digest] = open_study(self.ledger, digest, self._public, self.site)
         return self._open[digest]
 
     def _admit(self, terms: Terms, study: OpenStudy) -> Allowance:

@@ -10,7 +10,7 @@ from torch import Tensor
 from gnnmed.chunks import Chunk, groups, load_chunk
 from gnnmed.network import Network
 from gnnmed.patients import Patient
-from gnnmed.splits import PARTS, Part, Split
+from gnnmed.splits import PARTS, Part
 
 T = TypeVar("T")
 Group = tuple[Patient, ...]
@@ -22,11 +22,13 @@ _MOST_KEPT = 1 << 30
 
 
 class Workbench:
-    def __init__(self, patients: Sequence[Patient], split: Split, network: Network) -> None:
+    def __init__(
+        self, patients: Sequence[Patient], part_of: Callable[[str], Part], network: Network
+    ) -> None:
         self._network = network
         self._parts: dict[Part, list[Patient]] = {part: [] for part in PARTS}
         for patient in patients:
-            self._parts[split.part(patient.id)].append(patient)
+            self._parts[part_of(patient.id)].append(patient)
         self._kept: dict[Group, Chunk] = {}
         self._kept_bytes = 0
         self._kept_for: list[Tensor] = []

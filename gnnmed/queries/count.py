@@ -1,6 +1,6 @@
 """How many labelled patients there are to train on."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 from torch import Tensor
 
@@ -17,10 +17,20 @@ class Count(Query):
 
     @classmethod
     def claim(cls, study: Study) -> Claim:
-        return Claim("The number of training patients", ("train",), share=0.01)
+        alone = study.training.local_steps > 1  # A site's own steps are divided by its own count.
+        return Claim("The number of training patients", ("train",), share=0.01, remembers=alone)
 
     def vectors(self, chunk: Chunk, arguments: Mapping[str, Tensor]) -> Vectors:
         return [chunk.sum(chunk.graphs.labelled.float()).clamp(max=1)]
+
+    def answer(
+        self,
+        private_sum: Callable[[], Tensor],
+        arguments: Mapping[str, Tensor],
+        memory: dict[str, Tensor],
+    ) -> Tensor:
+        memory["patients"] = private_sum()
+        return memory["patients"]
 
     def read(self, total: Total) -> float:
         """A divisor: never so small that noise alone could have set it."""

@@ -2,6 +2,7 @@
 
 import logging
 import math
+from dataclasses import replace
 
 import torch
 from torch import Tensor
@@ -9,6 +10,7 @@ from torch import Tensor
 from gnnmed.errors import StudyError
 from gnnmed.network import Network
 from gnnmed.queries.gradient import Gradient
+from gnnmed.strategies.base import Updates
 from gnnmed.training import Recipe
 from gnnmed_server.federation import Federation, RoundLost
 
@@ -16,57 +18,64 @@ log = logging.getLogger("gnnmed.coordinator")
 
 
 def train(federation: Federation, network: Network, patients: float) -> Recipe:
-    """Train `network` in place. `patients` is the noised count for the whole roster."""
-    study, roster = federation.study, len(federation.agreement.roster)
-    query = Gradient(study, network)
+    """Train `network` in place. `patients` is the noised count for all the sites that train."""
+    study, query = federation.study, Gradient(federation.study, network)
+    sites, local_steps = len(federation.sites(query)), study.training.local_steps
     patients *= study.training.sampling
-    variance = federation.variance(query, roster)
-    budget = federation.plan[query.name].budget
-    signal = patients * math.sqrt(budget / variance) if variance else math.inf
-    network.model.tune(signal=signal, centre=network.centre)
-    recipe = study.training.over(study.model.recipe(network.layout, signal))
+    recipe = _recipe(federation, query, patients)
+    own = recipe
+    if local_steps > 1:  # The sites run the recipe's optimiser, and their changes are averaged.
+        own = replace(recipe, optimiser="sgd", weight_decay=recipe.weight_decay * local_steps)
+    optimiser = study.strategy.optimiser(network.parameters(), own)
 
-    optimiser = _optimiser(network, recipe)
-    settings = optimiser.param_groups[0]
-    previous = None
+    rate, last = recipe.learning_rate, None
     for _ in range(recipe.steps):
-        local_rate = torch.tensor(settings["lr"] * roster / patients)
+        offered = {
+            "rate": torch.tensor(rate),
+            "adam": torch.tensor(recipe.optimiser == "adam"),
+            "typical": torch.tensor(patients / sites),
+            "last": torch.zeros(query.size) if last is None else last / local_steps,
+        }
+        arguments = {name: offered[name] for name in query.arguments}
         try:
             total = federation.ask(
-                query,
-                clip=recipe.clip,
-                fraction=1 / recipe.steps,
-                arguments={"local_rate": local_rate},
+                query, clip=recipe.clip, fraction=1 / recipe.steps, arguments=arguments
             )
         except RoundLost as lost:
             log.warning("%s", lost)
             continue
-        present = patients * len(total.sites) / roster
-        gradient = total.values / present
-        noise = total.noise * math.sqrt(study.training.local_steps) / present
-        if (
-            recipe.optimiser == "sgd"
-            and previous is not None
-            and _overshot(previous, gradient, noise)
-        ):
-            settings["lr"] /= 2
-        previous = gradient
-        sizes = [weights.numel() for weights in network.parameters()]
-        for weights, part in zip(network.parameters(), gradient.split(sizes), strict=True):
-            weights.grad = part.view_as(weights).to(weights)
-        optimiser.step()
-        if not all(weights.isfinite().all() for weights in network.parameters()):
-            raise StudyError("Training diverged. Lower training.learning_rate.")
-    if previous is None:
+        present = patients * len(total.sites) / sites
+        updates = Updates(total.values, total.by_site, total.noise * math.sqrt(local_steps))
+        gradient = study.strategy.combine(updates) / present
+        descends = recipe.optimiser == "sgd" and isinstance(optimiser, torch.optim.SGD)
+        if descends and last is not None and _overshot(last, gradient, updates.noise / present):
+            rate = optimiser.param_groups[0]["lr"] = rate / 2
+        last = gradient
+        _step(network, optimiser, gradient)
+    if last is None:
         raise StudyError("Every round of training was lost.")
     return recipe
 
 
-def _optimiser(network: Network, recipe: Recipe) -> torch.optim.Optimizer:
-    rate, decay = recipe.learning_rate, recipe.weight_decay
-    if recipe.optimiser == "adam":
-        return torch.optim.AdamW(network.parameters(), rate, weight_decay=decay)
-    return torch.optim.SGD(network.parameters(), rate, recipe.momentum, weight_decay=decay)
+def _recipe(federation: Federation, query: Gradient, patients: float) -> Recipe:
+    """The study's settings over the model's, whose steps are shared out among the rounds."""
+    study, network = query.study, query.network
+    variance = federation.variance(query, len(federation.sites(query)))
+    budget = federation.plan[query.name].budget
+    signal = patients * math.sqrt(budget / variance) if variance else math.inf
+    network.model.tune(signal=signal, centre=network.centre)
+    recipe = study.model.recipe(network.layout, signal)
+    rounds = math.ceil(recipe.steps / study.training.local_steps)
+    return study.training.over(replace(recipe, steps=rounds))
+
+
+def _step(network: Network, optimiser: torch.optim.Optimizer, gradient: Tensor) -> None:
+    sizes = [weights.numel() for weights in network.parameters()]
+    for weights, part in zip(network.parameters(), gradient.split(sizes), strict=True):
+        weights.grad = part.view_as(weights).to(weights)
+    optimiser.step()
+    if not all(weights.isfinite().all() for weights in network.parameters()):
+        raise StudyError("Training diverged. Lower training.learning_rate.")
 
 
 def _overshot(previous: Tensor, gradient: Tensor, noise: float) -> bool:

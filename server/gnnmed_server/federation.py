@@ -49,7 +49,7 @@ class Federation:
     ) -> Total:
         """Spend `fraction` of a query's allowance on one release, with its network as it stands."""
         allowance = self.plan[query.name]
-        claim, nodes = allowance.claim, self._call_roll()
+        claim, nodes = allowance.claim, self._call_roll(self.sites(query))
         self.round += 1
         self.costs[query.name] = self.costs.get(query.name, 0) + allowance.budget * fraction
         terms = Terms(
@@ -76,6 +76,11 @@ class Federation:
         noise = terms.clip * math.sqrt(variance / terms.cost) if variance else 0.0
         return Total(values, noise, terms.sites, by_site)
 
+    def sites(self, query: Query) -> list[str]:
+        """The sites that hold patients whom `query` reads."""
+        tests = "test" in self.plan[query.name].claim.parts
+        return sorted(self.agreement.roster) if tests else self.agreement.trainers
+
     def variance(self, query: Query, sites: int) -> float:
         """The variance of the noise in a total over so many sites, in units of σ²."""
         whole = self.plan[query.name].claim.whole_noise
@@ -88,7 +93,7 @@ class Federation:
         replies = self._grid.send_and_receive(messages, timeout=timeout)
         return {reply.metadata.src_node_id: reply for reply in replies}
 
-    def _call_roll(self) -> dict[str, int]:
+    def _call_roll(self, sites: list[str]) -> dict[str, int]:
         """The node of each site that is ready, once they make a quorum."""
         content = pack(RollCall(study=self.agreement.digest))
         deadline = time.monotonic() + self.study.consortium.deadline
@@ -102,7 +107,7 @@ class Federation:
                     site = header_of(reply, Presence).site
                 except Refusal:
                     continue
-                if site in self.agreement.roster:
+                if site in sites:
                     present[site] = node
             if len(present) >= self.agreement.quorum:
                 return present

@@ -30,7 +30,7 @@ def conduct(federation: Federation, *, seed: int) -> Outcome:
 
     count = Count(study, network)
     total = federation.ask(count)
-    patients = count.read(total) * len(federation.agreement.roster) / len(total.sites)
+    patients = count.read(total) * len(federation.sites(count)) / len(total.sites)
     for moment, buffer in ((Centre, network.centre), (Spread, network.spread)):
         if moment.name in federation.plan:
             query = moment(study, network)

@@ -32,7 +32,7 @@ def fold_studies(study: Study, folds: int | None) -> list[Study]:
 
 
 def run_fold(study: Study, patients: Sequence[Patient], *, seed: int | None = None) -> Fold:
-    tested = [patient for patient in patients if study.split.part(patient.id) == "test"]
+    tested = [p for p in patients if study.part(p.id, p.site) == "test"]
     if not tested:
         rule = f"None of the {len(patients)} patients falls in test fold {study.split.fold}."
         raise InputError(rule, mend="Use fewer folds or a larger split.test.")

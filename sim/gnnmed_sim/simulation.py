@@ -53,7 +53,9 @@ def built_cohorts(
 
 def linear_baseline(study: Study) -> Study:
     """The same study with the linear model, trained by that model's own defaults."""
-    return study.model_copy(update={"model": Linear(), "training": Training()})
+    return study.model_copy(
+        update={"model": Linear(), "training": Training(local_steps=study.training.local_steps)}
+    )
 
 
 def simulate(

@@ -53,7 +53,7 @@ def check_neighbours(study, patients, without):
     for patient in patients:
         other_sums, other_sent = transcript(study, without(patient), sites, sums)
         assert other_sent == sent
-        plan, part = Plan(study), study.split.part(patient.id)
+        plan, part = Plan(study), study.part(patient.id, patient.site)
         for site in sites:
             for (query, clip, one), (*_, other) in zip(sums[site], other_sums[site], strict=True):
                 read = site == patient.site and part in plan[query].claim.parts

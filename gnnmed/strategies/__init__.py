@@ -1,0 +1,1 @@
+"""How sites step on their own, and how the coordinator turns their updates into one."""

@@ -1,0 +1,62 @@
+"""FedAvg with a rate for each weight at the coordinator (Reddi et al. 2021).
+
+With Δ the mean change of weights: m ← β₁·m + (1 − β₁)·Δ, and w ← w + η·m / (√v + τ).
+"""
+
+from collections.abc import Iterable
+from typing import Any
+
+import torch
+from pydantic import Field
+from torch import Tensor
+
+from gnnmed.strategies.averaging import FedAvg
+from gnnmed.strategies.base import strategies
+from gnnmed.training import Recipe
+
+
+@strategies.register
+class FedAdam(FedAvg):
+    kind: str = "fedadam"
+    eta: float | None = Field(None, gt=0)
+    """By default such that the first step is about as long as FedAvg's."""
+    tau: float | None = Field(None, gt=0)
+    """By default a tenth of the first round's typical change."""
+    beta_1: float = Field(0.9, ge=0, lt=1)
+    beta_2: float = Field(0.99, ge=0, lt=1)
+
+    def second_moment(self, v: Tensor, squared: Tensor) -> Tensor:
+        return v.lerp(squared, 1 - self.beta_2)
+
+    def optimiser(self, weights: Iterable[Tensor], recipe: Recipe) -> torch.optim.Optimizer:
+        return _Adaptive(weights, self, recipe)
+
+
+@strategies.register
+class FedYogi(FedAdam):
+    kind: str = "fedyogi"
+
+    def second_moment(self, v: Tensor, squared: Tensor) -> Tensor:
+        return v - (1 - self.beta_2) * squared * (v - squared).sign()
+
+
+class _Adaptive(torch.optim.Optimizer):
+    def __init__(self, weights: Iterable[Tensor], options: FedAdam, recipe: Recipe) -> None:
+        super().__init__(weights, {})
+        self._options, self._recipe = options, recipe
+        self._eta, self._tau = options.eta, options.tau
+
+    @torch.no_grad()
+    def step(self, closure: Any = None) -> None:  # type: ignore[override]
+        options, recipe, weights = self._options, self._recipe, self.param_groups[0]["params"]
+        rate = recipe.learning_rate
+        changes = [-rate * (w.grad + recipe.weight_decay * w) for w in weights]
+        typical = float(torch.cat([c.flatten() for c in changes]).square().mean().sqrt()) + 1e-12
+        self._eta = self._eta or (rate if recipe.optimiser == "adam" else 2 * typical)
+        self._tau = self._tau or typical / 10
+        for w, change in zip(weights, changes, strict=True):
+            state = self.state[w]
+            m, v = state.get("m", torch.zeros_like(w)), state.get("v", torch.zeros_like(w))
+            state["m"] = m.lerp(change, 1 - options.beta_1)
+            state["v"] = options.second_moment(v, change.square())
+            w += self._eta * state["m"] / (state["v"].sqrt() + self._tau)
