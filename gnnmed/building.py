@@ -132,7 +132,7 @@ def _labelled(study: Study, record: Record, cases: list[Data]) -> list[Data]:
     label = study.target.encode(record)
     for case in cases:
         case.variables = _variables(study, record)
-        case.labelled = torch.tensor(label is not None or case.y is not None)
+        case.labelled = torch.tensor(study.target.label(case, record) or label is not None)
         if case.y is None:
             y = study.target.blank() if label is None else label
             case.y = y if study.graph.layout.dense else y[None]

@@ -31,7 +31,11 @@ class Chunk:
 
     @property
     def nbytes(self) -> int:
-        return sum(v.numel() * v.itemsize for _, v in self.graphs if isinstance(v, Tensor))
+        return sum(
+            getattr(item, "nbytes", 0)
+            for _, value in self.graphs
+            for item in (value if isinstance(value, list) else [value])
+        )
 
     def sum(self, values: Tensor) -> Tensor:
         """[cases, …] → [patients, …]"""

@@ -21,7 +21,8 @@ class Network(nn.Module):
 
     def __init__(self, study: Study) -> None:
         super().__init__()
-        self.layout, self.task = study.graph.layout, study.target
+        self.layout, self.task = study.layout, study.target
+        self._edges = study.model.edges
         self.model = study.model.build(self.layout, study.target.outputs)
         shape = (self.layout.nodes or 1, self.layout.features)
         self.register_buffer("centre", torch.zeros(shape))
@@ -47,6 +48,8 @@ class Network(nn.Module):
         graphs.x = self.standardise(graphs.x)
         if self.adj is not None:
             graphs.adj = self.adj[None]
+        if not self._edges:
+            _cut_edges(graphs)
         with self._forgetting():
             return self.model.prepare(graphs)
 
@@ -76,6 +79,13 @@ class Network(nn.Module):
         finally:
             for layer, name, buffer in held:
                 setattr(layer, name, buffer)
+
+
+def _cut_edges(graphs: Data) -> None:
+    if "adj" in graphs:
+        graphs.adj = torch.zeros_like(graphs.adj)
+    if "edge_index" in graphs:
+        graphs.edge_index = graphs.edge_index[:, :0]
 
 
 def _check_layers(model: nn.Module) -> None:

@@ -10,6 +10,7 @@ from torch import Tensor
 from torch_geometric.data import Data
 
 from gnnmed.files import write_whole
+from gnnmed.frames.base import Frame
 
 
 @dataclass(frozen=True)
@@ -27,9 +28,22 @@ class Patient:
         """Sparse graphs, one for each case."""
         cases: dict[int, dict[str, Tensor]] = defaultdict(dict)
         for key, value in load_file(self.file).items():
-            case, name = key.split("/")
+            case, name = key.split("/", 1)
             cases[int(case)][name] = value
-        return [Data(**cases[case]) for case in sorted(cases)]
+        return [_restored(cases[case]) for case in sorted(cases)]
+
+
+def _stored(graph: Data) -> dict[str, Tensor]:
+    tensors = graph.to_dict()
+    frame = tensors.pop("frame").stored() if "frame" in tensors else {}
+    return tensors | {f"frame/{name}": value for name, value in frame.items()}
+
+
+def _restored(tensors: dict[str, Tensor]) -> Data:
+    graph = Data(**{name: value for name, value in tensors.items() if "/" not in name})
+    if frame := {k.removeprefix("frame/"): v for k, v in tensors.items() if "/" in k}:
+        graph.frame = Frame.restored(frame)
+    return graph
 
 
 def save_graphs(path: Path, graphs: list[Data], *, dense: bool) -> None:
@@ -39,6 +53,6 @@ def save_graphs(path: Path, graphs: list[Data], *, dense: bool) -> None:
         tensors = {
             f"{case}/{name}": value.clone(memory_format=torch.contiguous_format)
             for case, graph in enumerate(graphs)
-            for name, value in graph.to_dict().items()
+            for name, value in _stored(graph).items()
         }
     write_whole(path, save(tensors))

@@ -1,6 +1,7 @@
 """The study file: what a consortium agrees on."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -13,7 +14,7 @@ from pydantic import (
     model_validator,
 )
 
-from gnnmed.graphs.base import Builder, builders
+from gnnmed.graphs.base import Builder, Layout, builders
 from gnnmed.models.base import Architecture, architectures
 from gnnmed.options import Options, override, read_toml, validate
 from gnnmed.splits import Part, Split
@@ -78,7 +79,8 @@ class Study(Options):
 
     @model_validator(mode="after")
     def _parts_agree(self) -> Self:
-        self.model.check(self.graph.layout)
+        self.target.check(self.layout)
+        self.model.check(self.layout)
         if self.training.local_steps > 1 and self.privacy.noise == "shared":
             raise ValueError(
                 "Under shared noise a round is one step, since a site's own share of the noise "
@@ -91,6 +93,13 @@ class Study(Options):
             )
         self.strategy.check(self.training.local_steps)
         return self
+
+    @field_validator("model", mode="before")
+    @classmethod
+    def _target_or_graph_picks_the_model(cls, model: Any, info: ValidationInfo) -> Any:
+        parts = [info.data[name] for name in ("target", "graph") if name in info.data]
+        kind = next((part.default_model for part in parts if part.default_model), None)
+        return {"kind": kind, **model} if kind and isinstance(model, dict) else model
 
     @field_validator("training")
     @classmethod
@@ -108,6 +117,11 @@ class Study(Options):
 
     def part(self, patient: str, site: str) -> Part:
         return "test" if site in self.consortium.test_only else self.split.part(patient)
+
+    @property
+    def layout(self) -> Layout:
+        """The graphs, as the model must take them."""
+        return replace(self.graph.layout, per_node=self.target.per_node)
 
     @property
     def private(self) -> bool:

@@ -9,6 +9,7 @@ from typing import ClassVar, Literal
 from torch import Tensor
 from torch_geometric.data import Data
 
+from gnnmed.frames.base import Frame
 from gnnmed.options import Options
 from gnnmed.record import Record
 from gnnmed.registry import Kind, Registry
@@ -32,6 +33,16 @@ class Layout:
     names: tuple[str, ...] = ()
     symmetric: bool = False
     """Whether `x` is a symmetric matrix over the nodes."""
+    frame: type[Frame] = Frame
+    """What kind of `frame` leads from each sparse graph back to its files."""
+    grid: int | None = None
+    """The number of axes, if the nodes are cells of a grid. A case has its shape as `grid`."""
+    sphere: int | None = None
+    """How often an icosahedron was subdivided, if the nodes are its vertices."""
+    patch: tuple[int, int, int] | None = None
+    """(channels, height, width), if each node's features are the pixels of a patch."""
+    per_node: bool = False
+    """Whether the target wants outputs for each node. A study sets this, not a builder."""
 
     @property
     def dense(self) -> bool:
@@ -49,6 +60,8 @@ class Builder(Kind):
     Reading: ClassVar[type[Options]] = Options
     """Keys of the cohort file that say how this builder's files are laid out at a site."""
     needs_files: ClassVar[bool] = True
+    default_model: ClassVar[str | None] = None
+    """The kind of model for a study that names none."""
 
     scaling: Literal["centre", "standardise", "none"] = "centre"
     """What is done to the features with private statistics of all sites."""

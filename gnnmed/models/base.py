@@ -13,7 +13,7 @@ from gnnmed.training import Recipe
 
 
 class Model(nn.Module):
-    """`forward` takes prepared graphs and gives [cases, outputs].
+    """`forward` takes prepared graphs and gives [cases, outputs], or [nodes, outputs] `per_node`.
 
     It may give a pair instead: those outputs, and a penalty, [cases], to add to the loss.
     """
@@ -33,6 +33,9 @@ class Model(nn.Module):
 
 class Architecture(Kind):
     """The `[model]` table of a study."""
+
+    edges: bool = True
+    """False hides the graph's edges from the model, which shows what they are worth."""
 
     @abstractmethod
     def build(self, layout: Layout, outputs: int) -> Model: ...

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 from torch_geometric.data import Data
 
+from gnnmed.graphs.base import Layout
 from gnnmed.record import Record
 from gnnmed.registry import Kind, Registry
 
@@ -21,6 +22,17 @@ class Task(Kind):
     """The metric that summaries lead with."""
     tempered: ClassVar[bool] = False
     """Whether the outputs are logits, which a temperature may scale to lower the `loss`."""
+    per_node: ClassVar[bool] = False
+    """Whether the outputs are [nodes, outputs]. Methods still give one value for each case."""
+    default_model: ClassVar[str | None] = None
+    """The kind of model for a study that names none. It overrules the builder's."""
+
+    def check(self, layout: Layout) -> None:
+        """Raise a `ValueError` for graphs that cannot have this target."""
+
+    def label(self, case: Data, record: Record) -> bool:
+        """Whether a case has a label of its own. A task may set `y` here, from the `frame`."""
+        return case.y is not None
 
     @property
     @abstractmethod
