@@ -1,11 +1,10 @@
 """From a cohort's files to its patients' graphs."""
 
-import hashlib
 import secrets
-from collections import Counter, defaultdict
-from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
+from collections import Counter, defaultdict, deque
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 
@@ -13,8 +12,10 @@ import torch
 from threadpoolctl import threadpool_limits
 from torch_geometric.data import Data
 
+from gnnmed.cache import Cache, Cases, build_cases
 from gnnmed.cohort import Cohort
 from gnnmed.errors import InputError, InputErrors
+from gnnmed.extras import MissingExtra
 from gnnmed.patients import Patient, save_graphs
 from gnnmed.progress import progress
 from gnnmed.record import Record
@@ -30,6 +31,10 @@ class Built:
     """Rows, by reason."""
     skipped: list[InputError] = field(default_factory=list)
     """What was wrong with each broken record that the user chose to skip."""
+    notes: list[InputError] = field(default_factory=list)
+    """Lesser findings about records that are used all the same."""
+    cached: int = 0
+    """Records that came from the cache."""
 
 
 @dataclass
@@ -37,20 +42,28 @@ class _Outcome:
     patient: Patient | None = None
     scans: dict[str, Record] = field(default_factory=dict)
     broken: list[InputError] = field(default_factory=list)
+    notes: list[InputError] = field(default_factory=list)
+    cached: int = 0
 
 
 def build_patients(
-    study: Study, cohorts: Sequence[Cohort], store: Path, *, skip_broken: bool = False
+    study: Study,
+    cohorts: Sequence[Cohort],
+    store: Path,
+    *,
+    skip_broken: bool = False,
+    cache: Cache | None = None,
 ) -> Built:
     """Build every patient's graphs into `store`, or report all that is wrong with the files."""
     built = Built()
     people: dict[tuple[str, str], list[Record]] = defaultdict(list)
     lenient = set()
+    unread = dict.fromkeys(study.graph.supplies)
     for cohort in cohorts:
         records, left_out = cohort.records(study)
         built.left_out += Counter(left_out)
         for record in records:
-            people[record.site, record.patient].append(record)
+            people[record.site, record.patient].append(_with(record, unread))
             if skip_broken or cohort.options.skip_broken:
                 lenient.add((record.site, record.patient))
     if len(people) > MOST_PATIENTS:
@@ -58,11 +71,15 @@ def build_patients(
     _check_labels(study, [record for records in people.values() for record in records])
 
     store.mkdir(mode=0o700, parents=True, exist_ok=True)
-    outcomes = _build_all(study, list(people.values()), store)
+    source = cache.source(study.graph) if cache else partial(build_cases, study.graph)
+    work = _in_parallel(partial(_build_one, study, source, store), list(people.values()))
+    outcomes = list(progress(work, "Building graphs", len(people)))
     broken: list[InputError] = []
     for person, outcome in zip(people, outcomes, strict=True):
         (built.skipped if person in lenient else broken).extend(outcome.broken)
         built.patients += [outcome.patient] if outcome.patient else []
+        built.notes += outcome.notes
+        built.cached += outcome.cached
     built.left_out += Counter(broken=len(built.skipped))
     if problems := broken + _duplicates(outcomes):
         mend = "To leave broken files out, pass --skip-broken or set skip_broken = true."
@@ -70,6 +87,10 @@ def build_patients(
     if not built.patients:
         raise InputErrors([InputError("No patient is left.", file=cohorts[0].path), *built.skipped])
     return built
+
+
+def _with(record: Record, fields: Mapping[str, str | None]) -> Record:
+    return replace(record, fields={**record.fields, **fields}) if fields else record
 
 
 def _check_labels(study: Study, records: list[Record]) -> None:
@@ -89,25 +110,38 @@ def _variables(study: Study, record: Record) -> torch.Tensor:
     return torch.tensor(values if study.graph.layout.dense else [values], dtype=torch.float32)
 
 
-def _build_all(study: Study, people: list[list[Record]], store: Path) -> list[_Outcome]:
+def _in_parallel(
+    build: Callable[[list[Record]], _Outcome], people: list[list[Record]]
+) -> Iterator[_Outcome]:
+    """A patient to each of torch's threads. Graphs go to disk at once, so memory stays level."""
     threads = torch.get_num_threads()
     pool = ThreadPoolExecutor(threads, initializer=torch.set_num_threads, initargs=(1,))
+    waiting: deque[Future[_Outcome]] = deque()
     try:
         with threadpool_limits(1):
-            outcomes = pool.map(partial(_build_one, study, store), people)
-            return list(progress(outcomes, "Building graphs", len(people)))
+            for records in people:
+                waiting.append(pool.submit(build, records))
+                if len(waiting) > 16 * threads:
+                    yield waiting.popleft().result()
+            yield from (future.result() for future in waiting)
     finally:
         pool.shutdown(cancel_futures=True)
         torch.set_num_threads(threads)
 
 
-def _build_one(study: Study, store: Path, records: list[Record]) -> _Outcome:
-    outcome, graphs = _Outcome(), []
+def _build_one(
+    study: Study, source: Callable[[Record], Cases], store: Path, records: list[Record]
+) -> _Outcome:
+    outcome, graphs, seen = _Outcome(), [], set()
     for record in records:
         try:
-            cases = study.graph.build(record)
+            cases = source(record)
+            labelled = _labelled(study, record, cases)
+        except MissingExtra:
+            raise
         except InputError as error:
-            outcome.broken.append(error)
+            outcome.broken.append(error.with_traceback(None))  # Its frames hold whole scans.
+            error.__context__ = None
             continue
         except OSError as error:
             file = error.filename or next(iter(record.files.values()))
@@ -115,10 +149,15 @@ def _build_one(study: Study, store: Path, records: list[Record]) -> _Outcome:
             mend = f"It is named by row {record.row} of {record.table}."
             outcome.broken.append(InputError(rule, file=file, mend=mend))
             continue
-        scan = _fingerprint(cases) if record.files else str(record.row)
-        if scan not in outcome.scans:
-            outcome.scans[scan] = record
-            graphs += _labelled(study, record, cases)
+        scans = tuple(cases.scans if record.files else [str(record.row)])
+        if scans in seen:
+            outcome.notes.append(record.error("This repeats a scan of the patient, so is unused."))
+            continue
+        seen.add(scans)
+        outcome.scans = dict.fromkeys(scans, record) | outcome.scans
+        outcome.notes += cases.notes
+        outcome.cached += cases.cached
+        graphs += labelled
     if graphs:
         site, patient = records[0].site, records[0].patient
         name = secrets.token_hex(16)
@@ -128,23 +167,16 @@ def _build_one(study: Study, store: Path, records: list[Record]) -> _Outcome:
     return outcome
 
 
-def _labelled(study: Study, record: Record, cases: list[Data]) -> list[Data]:
-    label = study.target.encode(record)
-    for case in cases:
-        case.variables = _variables(study, record)
-        case.labelled = torch.tensor(study.target.label(case, record) or label is not None)
+def _labelled(study: Study, record: Record, cases: Cases) -> list[Data]:
+    for case, fields in zip(cases.graphs, cases.fields, strict=True):
+        own = _with(record, fields)
+        label = study.target.encode(own)
+        case.variables = _variables(study, own)
+        case.labelled = torch.tensor(study.target.label(case, own) or label is not None)
         if case.y is None:
             y = study.target.blank() if label is None else label
             case.y = y if study.graph.layout.dense else y[None]
-    return cases
-
-
-def _fingerprint(cases: list[Data]) -> str:
-    """Of the features rather than the file, so that a copy saved another way is still known."""
-    digest = hashlib.sha256()
-    for case in cases:
-        digest.update(case.x.contiguous().numpy())
-    return digest.hexdigest()
+    return cases.graphs
 
 
 def _duplicates(outcomes: list[_Outcome]) -> list[InputError]:

@@ -26,11 +26,24 @@ class Patient:
 
     def graphs(self) -> list[Data]:
         """Sparse graphs, one for each case."""
-        cases: dict[int, dict[str, Tensor]] = defaultdict(dict)
-        for key, value in load_file(self.file).items():
-            case, name = key.split("/", 1)
-            cases[int(case)][name] = value
-        return [_restored(cases[case]) for case in sorted(cases)]
+        return unpacked(load_file(self.file))
+
+
+def packed(graphs: list[Data]) -> dict[str, Tensor]:
+    """The graphs' tensors, each under its case's number and its name."""
+    return {
+        f"{case}/{name}": value.clone(memory_format=torch.contiguous_format)
+        for case, graph in enumerate(graphs)
+        for name, value in _stored(graph).items()
+    }
+
+
+def unpacked(tensors: dict[str, Tensor]) -> list[Data]:
+    cases: dict[int, dict[str, Tensor]] = defaultdict(dict)
+    for key, value in tensors.items():
+        case, name = key.split("/", 1)
+        cases[int(case)][name] = value
+    return [_restored(cases[case]) for case in sorted(cases)]
 
 
 def _stored(graph: Data) -> dict[str, Tensor]:
@@ -50,9 +63,5 @@ def save_graphs(path: Path, graphs: list[Data], *, dense: bool) -> None:
     if dense:
         tensors = {name: torch.stack([g[name] for g in graphs]) for name in graphs[0].to_dict()}
     else:
-        tensors = {
-            f"{case}/{name}": value.clone(memory_format=torch.contiguous_format)
-            for case, graph in enumerate(graphs)
-            for name, value in _stored(graph).items()
-        }
+        tensors = packed(graphs)
     write_whole(path, save(tensors))

@@ -130,7 +130,8 @@ class Study(Options):
     @property
     def columns(self) -> list[str]:
         """The columns that every cohort must supply, by the study's names."""
-        return list(dict.fromkeys([*self.target.columns, *self.graph.columns, *self.variables]))
+        wanted = dict.fromkeys([*self.target.columns, *self.graph.columns, *self.variables])
+        return [column for column in wanted if column not in self.graph.supplies]
 
 
 def load_study(

@@ -1,12 +1,16 @@
 """What every graph builder provides."""
 
+import hashlib
 from abc import abstractmethod
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import ClassVar, Literal
 
+import torch
 from torch import Tensor
+from torch.nn import functional
 from torch_geometric.data import Data
 
 from gnnmed.frames.base import Frame
@@ -33,6 +37,8 @@ class Layout:
     names: tuple[str, ...] = ()
     symmetric: bool = False
     """Whether `x` is a symmetric matrix over the nodes."""
+    views: Mapping[str, "Layout"] = field(default_factory=dict)
+    """The graphs that lie side by side in this one, in the order of their nodes."""
     frame: type[Frame] = Frame
     """What kind of `frame` leads from each sparse graph back to its files."""
     grid: int | None = None
@@ -53,6 +59,23 @@ class Layout:
         """The shape of `x`, without the axes that it lacks or that vary."""
         return tuple(size for size in (self.nodes, self.steps, self.features) if size is not None)
 
+    @property
+    def cells(self) -> Tensor:
+        """One for each value of `x` that is neither padding nor the mirror of another."""
+        if self.views:
+            padded = [(v.cells, (0, self.features - v.features)) for v in self.views.values()]
+            return torch.cat([functional.pad(*view) for view in padded])
+        return torch.ones(self.shape).triu() if self.symmetric else torch.ones(self.shape)
+
+    def split(self, graphs: Data) -> dict[str, Data]:
+        """Each view's `x` and `adj`, from a batch of dense graphs."""
+        views, start = {}, 0
+        for name, view in self.views.items():
+            nodes = slice(start, start := start + view.shape[0])
+            adj = graphs.adj[:, nodes, nodes] if view.adj is None else view.adj[None].to(graphs.x)
+            views[name] = Data(x=graphs.x[:, nodes, : view.features], adj=adj)
+        return views
+
 
 class Builder(Kind):
     """The `[graph]` table of a study. It sees one record and the study's public values only."""
@@ -71,6 +94,11 @@ class Builder(Kind):
         """The table's columns that `build` reads, by the study's names."""
         return []
 
+    @property
+    def supplies(self) -> list[str]:
+        """The columns that `build` finds in the files, such as each epoch's sleep stage."""
+        return []
+
     @cached_property
     def layout(self) -> Layout:
         return self.describe()
@@ -82,13 +110,27 @@ class Builder(Kind):
     def build(self, record: Record) -> list[Data]:
         """A record's cases, with float32 features of order one.
 
-        A case that has its own label carries it as `y`; the rest get the record's. A fault in the
-        record's files is an `InputError`.
+        A case that has its own label carries it as `y`, or as text in `fields`, a dict of the
+        columns that the builder `supplies`; the rest get the record's. A fault in the record's
+        files is an `InputError`, and a lesser finding is a `note`.
         """
 
     def sources(self, record: Record) -> list[Path]:
-        """Every file that `build` reads."""
+        """Every file that `build` reads. The cache knows a record by these and by `columns`."""
         return list(record.files.values())
+
+
+def fingerprints(cases: list[Data]) -> list[str]:
+    """Digests of a record's scans: those that its first case lists as `scans`, or else one.
+
+    They are of values rather than files, so that a copy saved another way is still known.
+    """
+    if "scans" in cases[0]:
+        return list(cases[0].scans)
+    digest = hashlib.sha256()
+    for case in cases:
+        digest.update(case.x.contiguous().numpy())
+    return [digest.hexdigest()]
 
 
 builders: Registry[Builder] = Registry("gnnmed.graphs", base=Builder)

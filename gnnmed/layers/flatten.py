@@ -1,6 +1,5 @@
 """A graph's features as one vector that suits a private linear read-out."""
 
-import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
@@ -21,8 +20,7 @@ class Flatten(nn.Module):
 
     def __init__(self, layout: Layout) -> None:
         super().__init__()
-        cells = torch.ones(layout.shape)
-        index = (cells.triu() if layout.symmetric else cells).flatten().nonzero()[:, 0]
+        index = layout.cells.flatten().nonzero()[:, 0]
         self.register_buffer("index", index, persistent=False)
         self.width = len(index) + 1
 

@@ -1,0 +1,165 @@
+"""Built graphs, kept between runs by their files' content and the recipe that made them.
+
+    FOLDER/<digest of the patient's id>/<digest of content, recipe and code>.safetensors
+
+An entry holds one record's cases without their labels, so studies that differ only in target,
+model or budget share it. Entries are patients' data. The folder may be deleted at any time.
+"""
+
+import hashlib
+import json
+import shutil
+import sys
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cache
+from importlib.metadata import PackageNotFoundError, version
+from pathlib import Path
+
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save
+from torch_geometric.data import Data
+
+from gnnmed.errors import InputError
+from gnnmed.files import file_digest, write_whole
+from gnnmed.graphs.base import Builder, fingerprints
+from gnnmed.notes import collected_notes
+from gnnmed.patients import packed, unpacked
+from gnnmed.record import Record
+
+_FORMAT = 1
+_LIBRARIES = "edfio mne nibabel nilearn numpy pydicom scikit-image scipy torch wfdb"
+
+
+@dataclass(frozen=True)
+class Cases:
+    """What a builder made of one record."""
+
+    graphs: list[Data]
+    fields: list[dict[str, str]]
+    """Each case's values of the columns that the builder supplies."""
+    scans: list[str]
+    notes: list[InputError]
+    cached: bool = False
+
+
+def build_cases(builder: Builder, record: Record) -> Cases:
+    with collected_notes() as notes:
+        graphs = builder.build(record)
+    if not graphs:
+        raise record.error("The record gives no graph.", "Check its files, or exclude it.")
+    scans = fingerprints(graphs)
+    del graphs[0].scans
+    fields = [graph.pop("fields") if "fields" in graph else {} for graph in graphs]
+    return Cases(graphs, fields, scans, notes)
+
+
+class Cache:
+    def __init__(self, folder: Path) -> None:
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        if folder.stat().st_mode & 0o077 and any(folder.glob("*")):
+            mend = f"Name a new folder, or run: chmod 700 {folder}"
+            raise InputError("Other users can open the cache's folder.", file=folder, mend=mend)
+        folder.chmod(0o700)
+        self._folder = folder
+
+    def forget(self, patient: str) -> int:
+        """Delete all that was ever built from a patient's files. Gives the number of entries."""
+        home = self._home(patient)
+        entries = len(list(home.glob("*.safetensors")))
+        if home.exists():
+            shutil.rmtree(home)
+        return entries
+
+    def _home(self, patient: str) -> Path:
+        return self._folder / hashlib.sha256(patient.encode()).hexdigest()
+
+    def source(self, builder: Builder) -> Callable[[Record], Cases]:
+        """`build_cases` for one builder, through the cache."""
+        recipe = [_FORMAT, _code(builder), builder.model_dump(mode="json")]
+
+        def cases(record: Record) -> Cases:
+            sources = builder.sources(record)
+            if not sources:
+                return build_cases(builder, record)
+            stamps = _stamps(sources)
+            inputs = [
+                record.reading.model_dump(mode="json"),
+                [record.fields[column] for column in builder.columns],
+                {name: path.name for name, path in record.files.items()},
+                [(path.name, file_digest(path)) for path in sources],
+            ]
+            key = hashlib.sha256(json.dumps([recipe, inputs], sort_keys=True).encode()).hexdigest()
+            entry = self._home(record.patient) / f"{key}.safetensors"
+            if found := _load(entry, record, sources):
+                return found
+            built = build_cases(builder, record)
+            if _stamps(sources) == stamps:  # Or else a file changed after its digest was taken.
+                _save(entry, built, sources)
+            return built
+
+        return cases
+
+
+def _stamps(paths: list[Path]) -> list[tuple[int, int]]:
+    return [(status.st_size, status.st_mtime_ns) for status in map(Path.stat, paths)]
+
+
+def _code(builder: Builder) -> list[str]:
+    """What stands for the code: all of gnnmed and of any plug-in, and the libraries' versions."""
+    modules = {__name__, *(type(part).__module__ for part in _builders(builder))}
+    packages = [sys.modules.get(name.partition(".")[0]) for name in modules]
+    files = [p.__file__ for p in packages if p and p.__file__]
+    files += [type(part).build.__code__.co_filename for part in _builders(builder)]
+    return [*sorted(map(_source_digest, set(files))), *map(_version, _LIBRARIES.split())]
+
+
+def _builders(value: object) -> Iterator[Builder]:
+    if isinstance(value, Builder):
+        yield value
+    if isinstance(value, Builder | dict):
+        for part in dict(value).values():
+            yield from _builders(part)
+
+
+@cache
+def _source_digest(file: str) -> str:
+    top = Path(file)
+    files = sorted(top.parent.rglob("*.py")) if top.name == "__init__.py" else [top]
+    return hashlib.sha256("".join(map(file_digest, files)).encode()).hexdigest()
+
+
+@cache
+def _version(library: str) -> str:
+    try:
+        return version(library)
+    except PackageNotFoundError:
+        return ""
+
+
+def _save(entry: Path, cases: Cases, sources: list[Path]) -> None:
+    # A note names its file by position, since the same content may turn up in another folder.
+    notes = [
+        [n.rule, n.mend, *((sources.index(n.file), n.place) if n.file in sources else (None, ""))]
+        for n in cases.notes
+    ]
+    about = json.dumps({"fields": cases.fields, "scans": cases.scans, "notes": notes})
+    entry.parent.mkdir(mode=0o700, exist_ok=True)
+    write_whole(entry, save(packed(cases.graphs), {"about": about}))
+
+
+def _load(entry: Path, record: Record, sources: list[Path]) -> Cases | None:
+    """None for an entry that is absent or cut short, which is then built again."""
+    try:
+        with safe_open(entry, "pt") as stored:
+            about = json.loads(stored.metadata()["about"])
+            graphs = unpacked({key: stored.get_tensor(key) for key in stored.offset_keys()})
+    except (OSError, SafetensorError):
+        return None
+    notes = [
+        record.error(rule, mend)
+        if at is None
+        else InputError(rule, file=sources[at], place=place, mend=mend)
+        for rule, mend, at, place in about["notes"]
+    ]
+    return Cases(graphs, about["fields"], about["scans"], notes, cached=True)
