@@ -1,11 +1,20 @@
-"""One row of a cohort's table, in the study's terms."""
+"""One row of a cohort, in the study's terms."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from gnnmed.errors import InputError
+from numpy.typing import NDArray
+
+from gnnmed.errors import InputError, nearest
+from gnnmed.readers.archives import read_array
+from gnnmed.readers.cells import NOT_AVAILABLE, NUMBER, fold
+
+_YES_NO = dict.fromkeys(("1", "true", "yes", "y"), True) | dict.fromkeys(
+    ("0", "false", "no", "n"), False
+)
 
 
 @dataclass(frozen=True)
@@ -20,6 +29,9 @@ class Record:
     """The builder's own keys of the cohort file, as its `Reading` class."""
     table: Path
     row: int
+    """0 in a cohort with no table, where `table` is the file that the record was found by."""
+    items: Mapping[str, tuple[str, int]] = field(default_factory=dict)
+    """For each of `files` that is an .npz of many records: the array, and the position in it."""
 
     @property
     def file(self) -> Path:
@@ -27,5 +39,48 @@ class Record:
             raise self.error(f"The study reads one file a record, not {len(self.files)}.")
         return next(iter(self.files.values()))
 
+    @property
+    def origin(self) -> str:
+        return f"row {self.row} of {self.table}" if self.row else str(self.table)
+
     def error(self, rule: str, mend: str = "") -> InputError:
-        return InputError(rule, file=self.table, place=f"row {self.row}", mend=mend)
+        place = f"row {self.row}" if self.row else ""
+        return InputError(rule, file=self.table, place=place, mend=mend)
+
+    def item(self, name: str) -> NDArray[Any]:
+        """This record's part of an .npz, for a name in `items`."""
+        array, position = self.items[name]
+        return read_array(self.files[name] / array)[position].copy()
+
+    def number(self, column: str, low: float = -1e30, high: float = 1e30) -> float:
+        """NaN if it is missing."""
+        text = self.fields[column]
+        if text is None or text.casefold() in NOT_AVAILABLE:
+            return math.nan
+        if not NUMBER.fullmatch(text):
+            raise self.error(f'{column} is "{text}", which is not a number.', _mend(column))
+        if not low <= float(text) <= high:
+            raise self.error(f"{column} is {text}, outside {low:g} to {high:g}.", _mend(column))
+        return float(text)
+
+    def category(self, column: str, names: Sequence[str], word: str = "category") -> int | None:
+        """The position in `names`, or None if it is missing. 1 and 0 may stand for yes and no."""
+        text = self.fields[column]
+        if text is None:
+            return None
+        if text in names:
+            return names.index(text)
+        folded = [fold(name) for name in names]
+        if fold(text) in folded:
+            return folded.index(fold(text))
+        answers = [_YES_NO.get(name) for name in folded]
+        if answers in ([False, True], [True, False]) and fold(text) in _YES_NO:
+            return answers.index(_YES_NO[fold(text)])
+        if text.casefold() in NOT_AVAILABLE:
+            return None
+        rule = f'"{text}" is not a {word} of {column}. {nearest(text, names)}'
+        raise self.error(rule, _mend(column))
+
+
+def _mend(column: str) -> str:
+    return f'Mend it, or in the cohort file map it in columns.{column} or list it as "missing".'

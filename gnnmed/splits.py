@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 from typing import Literal, Self
 
 from pydantic import Field, model_validator
@@ -28,6 +29,8 @@ class Split(Options):
         return self
 
     def part(self, patient: str) -> Part:
+        # A row with no id is known by its digest alone: its number depends on other patients.
+        patient = re.sub(r"^.*:[0-9]+#(?=[0-9a-f]{10}$)", "", patient)
         digest = hashlib.sha256(json.dumps([self.salt, patient]).encode()).digest()
         first, second = (int.from_bytes(digest[at : at + 6]) / 2**48 for at in (0, 6))
         if int(first / self.test) == self.fold:

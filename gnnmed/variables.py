@@ -5,8 +5,8 @@ from typing import Self
 
 from pydantic import ConfigDict, Field, model_validator
 
-from gnnmed.errors import nearest
 from gnnmed.options import Options
+from gnnmed.readers.cells import fold
 from gnnmed.record import Record
 
 
@@ -22,28 +22,14 @@ class Variable(Options):
             raise ValueError("Give either range = [lowest, highest] or categories = [...].")
         if self.range and self.range[0] >= self.range[1]:
             raise ValueError("A range runs from the lowest value to the highest.")
-        if self.categories and len({c.casefold() for c in self.categories}) < len(self.categories):
+        if self.categories and len({fold(c) for c in self.categories}) < len(self.categories):
             raise ValueError("Two categories have the same name.")
         return self
 
     def read(self, record: Record, column: str) -> float:
         """The number in a record, or the position of its category. NaN if it is missing."""
-        text = record.fields[column]
-        if text is None:
-            return math.nan
-        mend = f'Mend it, map it under columns.{column}.values, or list it as "missing".'
         if self.categories:
-            names = [name.casefold() for name in self.categories]
-            if text.casefold() not in names:
-                rule = f'"{text}" is not a category of {column}. {nearest(text, self.categories)}'
-                raise record.error(rule, mend)
-            return names.index(text.casefold())
+            position = record.category(column, self.categories)
+            return math.nan if position is None else position
         assert self.range
-        low, high = self.range
-        try:
-            value = float(text)
-        except ValueError:
-            raise record.error(f'{column} is "{text}", which is not a number.', mend) from None
-        if not low <= value <= high:
-            raise record.error(f"{column} is {text}, outside {low:g} to {high:g}.", mend)
-        return value
+        return record.number(column, *self.range)

@@ -1,16 +1,51 @@
-"""Tables of text cells."""
+"""Tables of text cells, from delimited text, a workbook or an array, as people save them."""
 
 import csv
-from dataclasses import dataclass
+import io
+import warnings
+import zipfile
+import zlib
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import dataclass, field
+from itertools import chain, islice
 from pathlib import Path
 
-from gnnmed.errors import InputError
+from pydantic import ConfigDict, Field
+
+from gnnmed.errors import InputError, InputErrors, nearest
+from gnnmed.options import Options
+from gnnmed.readers.archives import in_archive, read_array
+from gnnmed.readers.cells import Mark, decimal_marks, fold, plain_number, reads_two_ways, tidy
+
+MOST_BYTES = 512 << 20
+MOST_ROWS = 2_000_000
+MOST_COLUMNS = 20_000
+_LOOK_AHEAD = 50
+"""Rows in which the separator and the header are looked for."""
+_FOOTERS = {"total", "totals", "grand total", "sum", "mean", "average"}
+
+Line = tuple[int, list[str]]
+
+
+class Saved(Options):
+    """What a table cannot say about itself."""
+
+    model_config = ConfigDict(coerce_numbers_to_str=True)
+
+    header: list[str] | None = Field(None, min_length=1)
+    """The names of the columns, if no row gives them."""
+    sheet: str | None = None
+    decimal: Mark | None = None
+    encoding: str = "utf-8-sig"
 
 
 @dataclass(frozen=True)
 class Row:
     number: int
     cells: dict[str, str]
+    doubts: dict[str, InputError] = field(default_factory=dict)
+    """By column, numbers that can be read in two ways."""
 
 
 @dataclass(frozen=True)
@@ -23,25 +58,204 @@ class Table:
         return InputError(rule, file=self.path, place=f"row {row.number}", mend=mend)
 
 
-def read_table(path: Path) -> Table:
-    """Read a CSV or TSV file whose first row names the columns. Cells stay text."""
+def read_table(path: Path, saved: Saved | None = None, wanted: Collection[str] = ()) -> Table:
+    """Cells stay text, but numbers get a decimal point and lose the marks between thousands.
+
+    Names that are `wanted` help to find the header below a title, and a column that differs from
+    one only in case or spacing takes its spelling.
+    """
+    saved = saved or Saved()
     try:
-        with path.open(encoding="utf-8-sig", newline="") as stream:
-            reader = csv.reader(stream, delimiter="\t" if path.suffix == ".tsv" else ",")
-            lines = [(reader.line_num, [cell.strip() for cell in cells]) for cells in reader]
+        unread, separator = _lines(path, saved)
+        lines = _filled(unread, path)
+        first = list(islice(lines, _LOOK_AHEAD))
+        start = 0 if saved.header or not first else _header_position(first, wanted) + 1
+        if len(first) <= start:
+            raise InputError("The table has no rows.", file=path, mend="Export it again.")
+        columns = _respelled(saved.header or first[start - 1][1], wanted, path)
+        rows = _rows(chain(first[start:], lines), columns, path)
     except OSError as error:
         mend = "Check the path, or name its folder with --data."
         raise InputError(f"{error.strerror}.", file=path, mend=mend) from None
-    except (UnicodeDecodeError, csv.Error):
-        raise InputError("This is not UTF-8 CSV.", file=path, mend="Save it so.") from None
-    lines = [(number, cells) for number, cells in lines if any(cells)]
-    if len(lines) < 2:
-        raise InputError("The table needs a header and at least one row.", file=path)
-    (_, columns), *body = lines
-    if repeated := {name for name in columns if name and columns.count(name) > 1}:
-        raise InputError(f'Two columns are called "{min(repeated)}".', file=path)
-    for number, cells in body:
-        if len(cells) != len(columns):
-            rule = f"The row has {len(cells)} cells, but the header has {len(columns)}."
-            raise InputError(rule, file=path, place=f"row {number}")
-    return Table(path, columns, [Row(n, dict(zip(columns, c, strict=True))) for n, c in body])
+    table = Table(path, [name for name in columns if name], rows)
+    if len(rows) > 1 and fold(lead := next(filter(None, rows[-1].cells.values()), "")) in _FOOTERS:
+        raise table.error(rows[-1], f'"{lead}" looks like a summary.', "Remove the row.")
+    _settle_numbers(table, saved.decimal, usual="," if separator == ";" else ".")
+    return table
+
+
+def _lines(path: Path, saved: Saved) -> tuple[Iterator[Line], str]:
+    """The numbered rows, and what separates their cells."""
+    if in_archive(path):
+        if not saved.header:
+            mend = 'Name them in the cohort file: say, header = ["label"].'
+            raise InputError("The columns of an array have no names.", file=path, mend=mend)
+        return ((n, [str(v) for v in row.flat]) for n, row in enumerate(read_array(path), 1)), ""
+    _check_size(path.stat().st_size, path)
+    if path.suffix.lower() in (".xlsx", ".xlsm"):
+        return _workbook_lines(path, saved.sheet), ""
+    if path.suffix.lower() in (".xls", ".ods", ".numbers", ".sav", ".dta", ".npz"):
+        mend = "Save it as .csv or .xlsx. An array of an .npz is named as in data.npz/labels."
+        raise InputError(f"A table cannot be a {path.suffix} file.", file=path, mend=mend)
+    text = _text(path, saved.encoding)
+    separator = max("\t;|,", key=lambda separator: _regularity(text[: 1 << 20], separator))
+    return _text_lines(text, separator, path), separator
+
+
+def _check_size(size: int, path: Path) -> None:
+    if size > MOST_BYTES:
+        rule = f"The table takes {size >> 20:,} MiB; the limit is {MOST_BYTES >> 20} MiB."
+        raise InputError(rule, file=path, mend="Export only the columns that the study needs.")
+
+
+def _text(path: Path, encoding: str) -> str:
+    try:
+        return path.read_text(encoding=encoding)
+    except (UnicodeError, LookupError):
+        rule = f"This is not {encoding.removesuffix('-sig').upper()} text."
+        mend = 'Save it as "CSV UTF-8", or name its encoding: say, encoding = "cp1252".'
+        raise InputError(rule, file=path, mend=mend) from None
+
+
+def _text_lines(text: str, separator: str, path: Path) -> Iterator[Line]:
+    reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
+    number = 1
+    try:
+        for cells in reader:
+            if reader.line_num > number and any(_holds_rows(c, separator, cells) for c in cells):
+                raise csv.Error("a quotation mark is not closed")
+            yield number, cells
+            number = reader.line_num + 1
+    except csv.Error as error:
+        rule, mend = f"The row cannot be read: {error}.", "Check its quotation marks."
+        raise InputError(rule, file=path, place=f"row {number}", mend=mend) from None
+
+
+def _holds_rows(cell: str, separator: str, cells: list[str]) -> bool:
+    """Whether a cell of several lines has swallowed the rows below it."""
+    whole = max(1, len(cells) - 1)
+    return any(line.count(separator) == whole for line in cell.split("\n")[1:])
+
+
+def _regularity(text: str, separator: str) -> int:
+    """How many of the first rows `separator` cuts into the same number of cells."""
+    try:
+        reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
+        widths = Counter(len(cells) for cells in islice(filter(any, reader), _LOOK_AHEAD))
+    except csv.Error:
+        return 0
+    if widths[1] > widths.total() * 0.9:
+        return int(separator == ",")
+    return max((count for width, count in widths.items() if width > 1), default=0)
+
+
+def _workbook_lines(path: Path, sheet: str | None) -> Iterator[Line]:
+    import openpyxl
+
+    try:
+        with zipfile.ZipFile(path) as parts:
+            _check_size(sum(part.file_size for part in parts.infolist()), path)
+        with path.open("rb") as stream, warnings.catch_warnings(action="ignore"):
+            book = openpyxl.load_workbook(stream, read_only=True, data_only=True)
+            sheets = {page.title: page for page in book.worksheets}
+            for page in sheets.values():
+                page.reset_dimensions()
+            filled = [name for name, page in sheets.items() if any(map(any, page.values))]
+            if sheet is None and len(filled) > 1:
+                mend = f'Name one in the cohort file: say, sheet = "{filled[0]}".'
+                rule = f"The workbook has several sheets: {', '.join(filled)}."
+                raise InputError(rule, file=path, mend=mend)
+            if sheet is not None and sheet not in sheets:
+                raise InputError(f'It has no sheet "{sheet}". {nearest(sheet, sheets)}', file=path)
+            width = 0
+            for number, row in enumerate(sheets[sheet or (filled or list(sheets))[0]].rows, 1):
+                cells = [_shown(cell.value, cell.number_format) for cell in row]
+                width = max(width, len(cells))
+                yield number, cells + [""] * (width - len(cells))
+    except (zipfile.BadZipFile, zlib.error, LookupError, SyntaxError, ValueError, TypeError):
+        raise InputError(
+            "This is not a whole workbook.", file=path, mend="Save it again."
+        ) from None
+
+
+def _shown(value: object, style: str | None) -> str:
+    if isinstance(value, bool) or not isinstance(value, int | float):
+        return "" if value is None else str(value)
+    if value != int(value):
+        return f"{value:.15g}" + "0" * reads_two_ways(f"{value:.15g}")
+    # An id such as 007 is often the number 7 in the format 000.
+    return str(int(value)).zfill(len(style) if style and set(style) == {"0"} else 0)
+
+
+def _filled(lines: Iterable[Line], path: Path) -> Iterator[Line]:
+    for number, cells in lines:
+        if number > MOST_ROWS or len(cells) > MOST_COLUMNS:
+            rule = f"A table may have {MOST_ROWS:,} rows and {MOST_COLUMNS:,} columns at most."
+            raise InputError(rule, file=path, place=f"row {number}", mend="Export a part of it.")
+        if any(cells := [tidy(cell) for cell in cells]):
+            yield number, cells
+
+
+def _header_position(lines: list[Line], wanted: Collection[str]) -> int:
+    """The first row with the most wanted names, or else the first that is over half full."""
+    names = {fold(name) for name in wanted}
+    filled = [[cell for cell in cells if cell] for _, cells in lines]
+    widest = max(map(len, filled))
+    return max(
+        range(len(lines)),
+        key=lambda at: (len(names & set(map(fold, filled[at]))), 2 * len(filled[at]) > widest),
+    )
+
+
+def _respelled(header: list[str], wanted: Collection[str], path: Path) -> list[str]:
+    spelling = {fold(name): name for name in wanted if name not in header}
+    columns = [spelling.get(fold(name), name) if name else "" for name in header]
+    if not columns[0] and len(columns) > 1:
+        columns[0] = "(first)"  # As R and pandas save the names of rows.
+    counts = Counter(filter(None, columns))
+    if twice := [name for name, n in counts.items() if n > 1 and (name in wanted or not wanted)]:
+        raise InputError(f'Two columns are called "{twice[0]}".', file=path, mend="Rename one.")
+    return columns
+
+
+def _rows(lines: Iterable[Line], columns: list[str], path: Path) -> list[Row]:
+    named = max((at + 1 for at, name in enumerate(columns) if name), default=0)
+    rows, problems = [], []
+    for number, cells in lines:
+        if len(cells) < named or any(cells[len(columns) :]):
+            rule = f"The row has {len(cells)} cells, but the header has {named}."
+            mend = "Give it a cell for each column, and quote any that holds a separator."
+            problems.append(InputError(rule, file=path, place=f"row {number}", mend=mend))
+            if len(problems) == 1000:
+                break
+        elif cells[:named] != columns[:named]:
+            rows.append(Row(number, {k: v for k, v in zip(columns, cells, strict=False) if k}))
+    if problems:
+        raise InputErrors(problems)
+    return rows
+
+
+def _settle_numbers(table: Table, decimal: Mark | None, *, usual: Mark) -> None:
+    """A column's own cells decide its decimal mark, or else the table's. None is guessed."""
+    values = {name: {row.cells[name] for row in table.rows} for name in table.columns}
+    marks = {name: decimal_marks(values[name]) for name in table.columns}
+    overall = set().union(*marks.values())
+    for name in table.columns:
+        known = {decimal} if decimal else marks[name] or overall or {usual}
+        plain, doubtful = {}, set()
+        for text in values[name]:
+            if not reads_two_ways(text):
+                plain[text] = plain_number(text, min(decimal_marks([text]) or known))
+            elif decimal or known == set(text) & {".", ","}:
+                plain[text] = plain_number(text, min(known))
+            else:
+                doubtful.add(text)
+        changed = {text: number for text, number in plain.items() if text != number}
+        for row in table.rows if changed or doubtful else []:
+            text = row.cells[name]
+            row.cells[name] = changed.get(text, text)
+            if text in doubtful:
+                one, other = plain_number(text, "."), plain_number(text, ",")
+                rule = f'"{text}" in "{name}" may mean {one} or {other}.'
+                mend = 'Set decimal = "." or decimal = "," in the cohort file.'
+                row.doubts[name] = table.error(row, rule, mend)
