@@ -62,7 +62,7 @@ def test_a_row_gets_a_record_for_each_file_that_matches(survey):
 
 
 def test_a_mistyped_column_in_a_pattern_captures_nothing(survey):
-    with pytest.raises(InputError, match='no column "idd". Did you mean "id"'):
+    with pytest.raises(InputError, match=r'no column "idd". Did you mean "id"'):
         survey(
             "table='t.csv'\npatient='id'\nfiles='{idd}.x'", files={"t.csv": "id,a\n1,2", "1.x": ""}
         )
@@ -120,7 +120,7 @@ def test_joins_cuts_and_code_books(survey):
 
 def test_a_join_refuses_two_rows_for_one_id(survey):
     files = {"a.csv": "id,x\n1,1", "b.csv": "id,age\n1,30\n1,31"}
-    with pytest.raises(InputError, match="b.csv, row 3: .* also in row 2"):
+    with pytest.raises(InputError, match=r"b.csv, row 3: .* also in row 2"):
         survey("table='a.csv'\npatient='id'\njoin=[{table='b.csv', on='id'}]", "age", files=files)
 
 
@@ -165,7 +165,10 @@ PUBLIC = {
         files = { rr = 'slp{id:[0-9]+}{night:[a-z]?}.rr', stages = "slp{id}{night}.an" }""",
         "night", 18, 16,
     ),
-    "skeleton": ('files = "{form}/m{move}_s{id}_e{take}_angles*.txt.gz"\npatient = "id"', "form", 600, 10),
+    "skeleton": (
+        'files = "{form}/m{move}_s{id}_e{take}_angles*.txt.gz"\npatient = "id"',
+        "form", 600, 10,
+    ),
     "breast_ultrasound": (
         """table = "breastmnist.npz/{part}_labels"
         header = ["label"]
