@@ -146,10 +146,10 @@ def _build_one(
         except OSError as error:
             file = error.filename or next(iter(record.files.values()))
             rule = f"{error.strerror or 'The file is missing'}."
-            mend = f"It is named by row {record.row} of {record.table}."
+            mend = f"It is named by {record.origin}."
             outcome.broken.append(InputError(rule, file=file, mend=mend))
             continue
-        scans = tuple(cases.scans if record.files else [str(record.row)])
+        scans = tuple(cases.scans if record.files else [record.origin])
         if scans in seen:
             outcome.notes.append(record.error("This repeats a scan of the patient, so is unused."))
             continue
@@ -187,7 +187,7 @@ def _duplicates(outcomes: list[_Outcome]) -> list[InputError]:
             if record.files and (first := seen.setdefault(scan, record)) is not record:
                 one, other = first.patient, record.patient
                 rule = (
-                    f'Patient "{other}" has the same scan as patient "{one}" (row {first.row}), '
+                    f'Patient "{other}" has the same scan as patient "{one}" ({first.origin}), '
                     "which would double what the study can reveal about that person."
                 )
                 mend = (

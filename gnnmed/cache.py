@@ -87,6 +87,7 @@ class Cache:
                 record.reading.model_dump(mode="json"),
                 [record.fields[column] for column in builder.columns],
                 {name: path.name for name, path in record.files.items()},
+                record.items,
                 [(path.name, file_digest(path)) for path in sources],
             ]
             key = hashlib.sha256(json.dumps([recipe, inputs], sort_keys=True).encode()).hexdigest()
