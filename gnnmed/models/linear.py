@@ -37,14 +37,14 @@ class Linear(Architecture):
             raise ValueError(f'model.kind = "{self.kind}" needs graphs of one size.')
 
     def recipe(self, layout: Layout, signal: float) -> Recipe:
-        """Descend until the noise in a prediction is about 0.3 logits.
+        """Descend until the noise in a prediction is about 0.4 logits.
 
         On unit-norm features that noise is steps × rate × clip / signal. Past 100 steps, momentum
         covers the distance instead. Few features mean a sharper loss, and so a lower rate.
         """
         clip = 0.5
         rate = min(30.0, 2 * Flatten(layout).width ** 0.5)
-        wanted = 0.3 * signal / (rate * clip)
+        wanted = 0.4 * signal / (rate * clip)
         steps = round(min(100.0, max(3.0, wanted)))
         momentum = min(0.8, 1 - 100 / wanted) if wanted > 100 else 0.0
         return Recipe(steps, clip, rate, "sgd", momentum)

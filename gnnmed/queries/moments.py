@@ -7,17 +7,15 @@ makes a weighted mean, so clipping gives unusual patients less weight but does n
 import math
 from collections.abc import Mapping
 
-import torch
 from torch import Tensor
 
 from gnnmed.chunks import Chunk
+from gnnmed.denoising import denoise_features
 from gnnmed.privacy.clipping import Vectors
 from gnnmed.queries.base import Claim, Query, Total
 from gnnmed.study import Study
 
 _ANCHOR = 0.3
-_LEAST_SIDE = 16
-"""Below this many rows or columns, a matrix's spectrum does not tell signal from noise."""
 
 
 class _Mean(Query):
@@ -49,16 +47,13 @@ class Centre(_Mean):
     def claim(cls, study: Study) -> Claim | None:
         if study.graph.scaling == "none":
             return None
-        return Claim("The mean of each graph feature", ("train",), share=0.12)
+        return Claim("The mean of each graph feature", ("train",), share=0.08)
 
     def vectors(self, chunk: Chunk, arguments: Mapping[str, Tensor]) -> Vectors:
         return self._vectors(chunk, chunk.graphs.x)
 
     def read(self, total: Total) -> Tensor:
-        mean, noise = self._mean(total)
-        if self.network.layout.symmetric:
-            mean, noise = (mean + mean.T) / 2, noise / math.sqrt(2)
-        return denoise(mean, noise) if noise and min(mean.shape) >= _LEAST_SIDE else mean
+        return denoise_features(*self._mean(total), self.network.layout)
 
 
 class Spread(_Mean):
@@ -79,11 +74,3 @@ class Spread(_Mean):
         typical = distance.mean().clamp(min=max(noise / distance.numel() ** 0.5, 1e-6))
         trust = (1 - noise**2 / distance.var(correction=0).clamp(min=1e-12)).clamp(min=0)
         return typical.lerp(distance, trust).clamp(min=typical / 10) * math.sqrt(math.pi / 2)
-
-
-def denoise(matrix: Tensor, noise: float) -> Tensor:
-    """Shrink singular values, dropping those within the noise's edge (Gavish and Donoho 2017)."""
-    unit, aspect = noise * math.sqrt(max(matrix.shape)), min(matrix.shape) / max(matrix.shape)
-    left, values, right = torch.linalg.svd(matrix / unit, full_matrices=False)
-    shrunk = ((values**2 - aspect - 1) ** 2 - 4 * aspect).clamp(min=0).sqrt() / values
-    return (left * torch.where(values > 1 + math.sqrt(aspect), shrunk, 0)) @ right * unit

@@ -1,0 +1,69 @@
+"""Accuracy on ABIDE with default settings, and the cost of the documented command.
+
+python benchmarks/abide.py accuracy [--seeds N] [CASE...]
+python benchmarks/abide.py cost
+"""
+
+import argparse
+import os
+import resource
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+EXAMPLE = Path(__file__).parents[1] / "examples/abide"
+CASES = {
+    "epsilon=1": ["privacy.epsilon=1"],
+    "epsilon=3": [],
+    "epsilon=8": ["privacy.epsilon=8"],
+    "site-noise": ["privacy.noise=site"],
+    "linear": ["model.kind=linear"],
+    "off": ["privacy.noise=off"],
+}
+
+
+def accuracy(data, cases, seeds):
+    from gnnmed.study import load_study
+    from gnnmed_sim.folds import all_predictions, run_folds
+    from gnnmed_sim.simulation import built_cohorts
+
+    study = load_study(EXAMPLE / "study.toml", data=data)
+    with built_cohorts(study, [EXAMPLE / "cohort.toml"], data=data) as built:
+        for case in cases:
+            study = load_study(EXAMPLE / "study.toml", data=data, settings=CASES[case])
+            # With privacy off, the default model has nothing random in it.
+            runs = [
+                all_predictions(run_folds(study, built.patients, 5, seed=seed))
+                for seed in range(seeds if study.private else 1)
+            ]
+            aucs = [study.target.metrics(run)["auc"] for run in runs]
+            each = " ".join(f"{auc:.3f}" for auc in aucs)
+            print(f"{case:<12} AUC {statistics.mean(aucs):.3f}  ({each})", flush=True)
+
+
+def cost(data):
+    files = [EXAMPLE / "study.toml", EXAMPLE / "cohort.toml"]
+    with tempfile.TemporaryDirectory() as out:
+        command = [Path(sys.executable).with_name("gnnmed"), "sim", "run", *files]
+        start = time.perf_counter()
+        subprocess.run([*command, "--data", data, "--folds", "5", "--out", out], check=True)
+    peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 2**20
+    print(f"{time.perf_counter() - start:.1f} s, {peak:.2f} GiB at most")
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("what", choices=["accuracy", "cost"])
+    parser.add_argument("cases", nargs="*", default=list(CASES), help=", ".join(CASES))
+    parser.add_argument("--seeds", type=int, default=5)
+    arguments = parser.parse_intermixed_args()
+    if "GNNMED_DATA" not in os.environ:
+        sys.exit("Set GNNMED_DATA to a folder that holds abide/.")
+    folder = Path(os.environ["GNNMED_DATA"]) / "abide"
+    if arguments.what == "cost":
+        cost(folder)
+    else:
+        accuracy(folder, arguments.cases, arguments.seeds)
