@@ -31,3 +31,30 @@ def strongest(weights: Tensor, count: int) -> Tensor:
     least = weights.topk(min(count, weights.shape[-1]), dim=-1).values[..., -1:]
     kept = weights >= least
     return weights * (kept | kept.mT)
+
+
+def random_walk(adj: Tensor) -> Tensor:
+    """D⁻¹A. An isolated node has a row of zeros."""
+    degree = adj.abs().sum(-1, keepdim=True)
+    return adj / torch.where(degree > 0, degree, 1)
+
+
+def propagate(operator: Tensor, x: Tensor) -> Tensor:
+    """[cases or 1, nodes, nodes] applied along the nodes of [cases, nodes, …]."""
+    return torch.bmm(operator.expand(len(x), -1, -1), x.flatten(2)).view(x.shape)
+
+
+def powers(operator: Tensor, x: Tensor, count: int) -> list[Tensor]:
+    """P·X, P²·X, … up to the power `count`."""
+    terms = [x]
+    for _ in range(count):
+        terms.append(propagate(operator, terms[-1]))
+    return terms[1:]
+
+
+def chebyshev_terms(laplacian: Tensor, x: Tensor, count: int) -> Tensor:
+    """T₀(L)·X, T₁(L)·X, … side by side: [cases, nodes, …, width] → […, count × width]"""
+    terms = [x, *powers(laplacian, x, min(1, count - 1))]
+    while len(terms) < count:
+        terms.append(2 * propagate(laplacian, terms[-1]) - terms[-2])
+    return torch.cat(terms, dim=-1)

@@ -13,3 +13,15 @@ class Weights(nn.Module):
     def forward(self, cases: Tensor) -> Tensor:
         """[cases, …] → [cases, *shape]. Only the length of `cases` is used."""
         return self.values.expand(len(cases), *self.values.shape)
+
+
+def linear(inputs: int, outputs: int, *, bias: bool = True) -> nn.Linear:
+    """An `nn.Linear` that starts orthogonal and unbiased, and so passes its input on undistorted.
+
+    A private study takes few steps, which leaves none to spare for recovering from a poor start.
+    """
+    layer = nn.Linear(inputs, outputs, bias=bias)
+    nn.init.orthogonal_(layer.weight, gain=max(1.0, outputs / inputs) ** 0.5)
+    if bias:
+        nn.init.zeros_(layer.bias)
+    return layer

@@ -1,46 +1,36 @@
-"""Graph attention network (Veličković et al. 2018)."""
+"""xᵢ ← ELU(Σⱼ αᵢⱼ W·xⱼ), where α is learnt from the two ends of each edge."""
 
-import torch
 from pydantic import Field
-from torch import Tensor, nn
-from torch.nn import functional
-from torch_geometric.data import Data
+from torch import nn
 
-from gnnmed.graphs.base import Layout
-from gnnmed.layers.adjacency import identity_like
 from gnnmed.layers.attention import GraphAttention
-from gnnmed.layers.readout import RegionReadout
-from gnnmed.models.base import Architecture, Model, architectures
+from gnnmed.layers.convolutions import Convolution
+from gnnmed.models.base import architectures
+from gnnmed.models.stacked import Stacked
 
 
 @architectures.register
-class GAT(Architecture):
+class GAT(Stacked):
+    """GAT (Veličković et al. 2018): learns how much each neighbour matters."""
+
+    activation = nn.ELU
+
     kind: str = "gat"
     hidden: int = Field(8, ge=1, le=1024)
     """Channels of each head."""
     heads: int = Field(2, ge=1, le=32)
-    layers: int = Field(2, ge=1, le=16)
 
-    def build(self, layout: Layout, outputs: int) -> Model:
-        return GATModel(self, layout, outputs)
+    def convolution(self, inputs: int) -> Convolution:
+        return GraphAttention(inputs, self.hidden, self.heads)
 
 
-class GATModel(Model):
-    def __init__(self, options: GAT, layout: Layout, outputs: int) -> None:
-        super().__init__()
-        width = options.hidden * options.heads
-        widths = [layout.features] + [width] * (options.layers - 1)
-        self.layers = nn.ModuleList(
-            GraphAttention(w, options.hidden, options.heads) for w in widths
-        )
-        self.readout = RegionReadout(layout.shape[0], width, outputs)
+@architectures.register
+class WeightedGAT(GAT):
+    """Edge-weighted GAT (Gong and Cheng 2019): attention scaled by the strength of each edge."""
 
-    def prepare(self, graphs: Data) -> Data:
-        graphs.adj = torch.where(graphs.adj + identity_like(graphs.adj) != 0, 0, -torch.inf)
-        return graphs
+    accepts = ("static",)
 
-    def forward(self, graphs: Data) -> Tensor:
-        x = graphs.x
-        for layer in self.layers:
-            x = functional.elu(layer(x, graphs.adj))
-        return self.readout(x)
+    kind: str = "weighted_gat"
+
+    def convolution(self, inputs: int) -> Convolution:
+        return GraphAttention(inputs, self.hidden, self.heads, weighted=True)

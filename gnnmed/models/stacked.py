@@ -1,0 +1,99 @@
+"""What the deep models share: their options, and a stack of convolutions under a read-out."""
+
+from abc import abstractmethod
+from collections.abc import Callable
+from typing import Any, ClassVar
+
+import torch
+from pydantic import Field
+from torch import Tensor, nn
+from torch_geometric.data import Data
+
+from gnnmed.graphs.base import Layout
+from gnnmed.layers.convolutions import Convolution
+from gnnmed.layers.readout import READOUTS, ReadoutKind, with_master
+from gnnmed.models.base import Architecture, Model
+
+
+class Deep(Architecture):
+    hidden: int = Field(16, ge=1, le=1024)
+    dropout: float = Field(0.0, ge=0, lt=1)
+
+
+class Stacked(Deep):
+    """A subclass says which convolution to stack."""
+
+    activation: ClassVar[Callable[[], nn.Module]] = nn.ReLU
+    every_layer: ClassVar[bool] = False
+    """Whether the read-out takes the states of all layers, or of the last."""
+
+    layers: int = Field(2, ge=1, le=16)
+    readout: ReadoutKind = "regions"
+
+    @abstractmethod
+    def convolution(self, inputs: int) -> Convolution: ...
+
+    def build(self, layout: Layout, outputs: int) -> Model:
+        return StackedModel(self, layout, outputs)
+
+
+class Stack(nn.ModuleList):
+    """Convolutions, each followed by the activation and dropout."""
+
+    def __init__(self, options: Stacked, inputs: int) -> None:
+        super().__init__()
+        self.every_layer = options.every_layer
+        for _ in range(options.layers):
+            layer = options.convolution(inputs)
+            self.append(nn.ModuleList([layer, options.activation(), nn.Dropout(options.dropout)]))
+            inputs = layer.outputs
+        self.width = inputs * (options.layers if options.every_layer else 1)
+
+    @property
+    def first(self) -> Convolution:
+        return next(layer for layer in self.modules() if isinstance(layer, Convolution))
+
+    def prepare(self, x: Tensor, adj: Tensor) -> tuple[Tensor, Any]:
+        """The arguments of `forward`."""
+        operator = self.first.operator(adj, len(x))
+        return self.first.gather(x, operator), operator
+
+    def forward(self, x: Tensor, operator: Any) -> Tensor:
+        states = []
+        for depth, (layer, activation, dropout) in enumerate(self):  # type: ignore[misc]
+            x = dropout(activation(layer(x, operator, gathered=depth == 0)))
+            states.append(x)
+        return torch.cat(states, dim=-1) if self.every_layer else x
+
+
+class StackedModel(Model):
+    def __init__(self, options: Stacked, layout: Layout, outputs: int) -> None:
+        super().__init__()
+        self.symmetric, self.master = layout.symmetric, options.readout == "master"
+        self.stack = Stack(options, layout.features)
+        self.readout = READOUTS[options.readout](layout.shape[0], self.stack.width, outputs)
+
+    def tune(self, *, signal: float, centre: Tensor) -> None:
+        if self.symmetric:
+            start_from_networks(self.stack.first.project, centre)
+
+    def prepare(self, graphs: Data) -> Data:
+        x, adj = with_master(graphs.x, graphs.adj) if self.master else (graphs.x, graphs.adj)
+        graphs.x, graphs.adj = self.stack.prepare(x, adj)
+        return graphs
+
+    def forward(self, graphs: Data) -> Tensor:
+        return self.readout(self.stack(graphs.x, graphs.adj))
+
+
+@torch.no_grad()
+def start_from_networks(layer: nn.Linear, centre: Tensor) -> None:
+    """Turn a first layer towards the leading eigenvectors of the mean connectivity matrix.
+
+    Those are the brain's main networks, and a node's few channels say more as its ties to them than
+    as random mixtures. The mean is already noised, so this costs no budget.
+    """
+    regions = len(centre)
+    if layer.out_features < regions and centre.any():
+        networks = torch.linalg.eigh(centre).eigenvectors.T.flip(0)[: layer.out_features]
+        layer.weight.div_(3)[:, :regions] += networks
