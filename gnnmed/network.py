@@ -1,14 +1,13 @@
 """A study's model with all that surrounds it. Its state is what the coordinator sends to sites."""
 
 import copy
-from collections.abc import Iterator
-from contextlib import contextmanager
 
 import torch
 from torch import Tensor, nn
 from torch_geometric.data import Data
 
 from gnnmed.layers.weights import Weights
+from gnnmed.models.base import Model
 from gnnmed.study import Study
 
 
@@ -50,13 +49,11 @@ class Network(nn.Module):
             graphs.adj = self.adj[None]
         if not self._edges:
             _cut_edges(graphs)
-        with self._forgetting():
-            return self.model.prepare(graphs)
+        return self._fresh_model().prepare(graphs)
 
     def forward(self, graphs: Data) -> tuple[Tensor, Tensor | float]:
         """The outputs for prepared graphs, and the model's penalty for each case."""
-        with self._forgetting():
-            result = self.model(graphs)
+        result = self._fresh_model()(graphs)
         return result if isinstance(result, tuple) else (result, 0.0)
 
     def loss(self, graphs: Data) -> Tensor:
@@ -64,21 +61,14 @@ class Network(nn.Module):
         outputs, penalty = self(graphs)
         return self.task.loss(outputs, graphs) * graphs.labelled + penalty
 
-    @contextmanager
-    def _forgetting(self) -> Iterator[None]:
-        """Run a model on copies of its buffers, so that no patient leaves a trace for the next."""
-        held = [
-            (layer, name, buffer)
-            for layer in ([] if self.batched else self.model.modules())
-            for name, buffer in layer.named_buffers(recurse=False)
-        ]
-        for layer, name, buffer in held:
-            setattr(layer, name, buffer.clone())
-        try:
-            yield
-        finally:
-            for layer, name, buffer in held:
-                setattr(layer, name, buffer)
+    def _fresh_model(self) -> Model:
+        """The model, or a copy to use once, through whose weights gradients flow to the model's.
+
+        Whatever a patient leaves in the copy's buffers, attributes or weights goes with it.
+        """
+        if self.batched or self.model.stateless:
+            return self.model
+        return copy.deepcopy(self.model, {id(w): w.clone() for w in self.model.parameters()})
 
 
 def _cut_edges(graphs: Data) -> None:

@@ -81,6 +81,7 @@ class Study(Options):
     def _parts_agree(self) -> Self:
         self.target.check(self.layout)
         self.model.check(self.layout)
+        self.model.check_target(self.layout, self.target)
         if self.training.local_steps > 1 and self.privacy.noise == "shared":
             raise ValueError(
                 "Under shared noise a round is one step, since a site's own share of the noise "

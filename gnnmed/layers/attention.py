@@ -26,7 +26,7 @@ class GraphAttention(Convolution):
         return Edges(adj.expand(cases, -1, -1))
 
     def _heads(self, x: Tensor, edges: Edges) -> list[tuple[Tensor, Tensor]]:
-        """Each head's attention before it is normalised, [edges], and values, [all nodes, width]."""
+        """Each head's unnormalised attention, [edges], and values, [all nodes, width]."""
         heads = []
         projected = self.project(x).unflatten(-1, (self.heads, -1))
         for values, ends in zip(projected.unbind(2), self.ends(x).unbind(1), strict=True):

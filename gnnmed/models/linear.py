@@ -27,14 +27,14 @@ class LinearModel(Model):
 
 @architectures.register
 class Linear(Architecture):
+    """Linear model: the baseline, on all node features, without the edges."""
+
+    accepts = ("static", "temporal")
+
     kind: str = "linear"
 
     def build(self, layout: Layout, outputs: int) -> Model:
         return LinearModel(layout, outputs)
-
-    def check(self, layout: Layout) -> None:
-        if not layout.dense:
-            raise ValueError(f'model.kind = "{self.kind}" needs graphs of one size.')
 
     def recipe(self, layout: Layout, signal: float) -> Recipe:
         """Descend until the noise in a prediction is about 0.4 logits.

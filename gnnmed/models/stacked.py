@@ -11,13 +11,23 @@ from torch_geometric.data import Data
 
 from gnnmed.graphs.base import Layout
 from gnnmed.layers.convolutions import Convolution
-from gnnmed.layers.readout import READOUTS, ReadoutKind, with_master
+from gnnmed.layers.readout import GAIN, READOUTS, ReadoutKind, with_master
 from gnnmed.models.base import Architecture, Model
+from gnnmed.training import Recipe
 
 
 class Deep(Architecture):
     hidden: int = Field(16, ge=1, le=1024)
     dropout: float = Field(0.0, ge=0, lt=1)
+
+    def recipe(self, layout: Layout, signal: float) -> Recipe:
+        """Adam, for as long as the noise allows.
+
+        While noise outweighs the gradient, Adam leaves rate × `GAIN` × √steps logits of it in a
+        prediction. The clip is the gradient of a patient about whom the model knows nothing.
+        """
+        steps = round(min(60.0, max(10.0, signal / 35)))
+        return Recipe(steps, clip=GAIN / 2, learning_rate=0.005, optimiser="adam")
 
 
 class Stacked(Deep):
