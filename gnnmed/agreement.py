@@ -24,6 +24,8 @@ class Agreement(Options):
     """Each site's public X25519 key, by name."""
     nonce: str = ""
     """Tells two runs of one study apart, so that they share no mask."""
+    ledgers: dict[str, str] = {}
+    """The identity of each site's ledger. One that has lost entries takes no earlier study."""
     protocol: int = PROTOCOL
 
     @model_validator(mode="after")

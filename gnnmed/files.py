@@ -21,5 +21,15 @@ def write_whole(path: Path, content: bytes | str, *, durable: bool = False) -> N
                 stream.flush()
                 os.fsync(handle)
         Path(name).replace(path)
+        if durable:
+            _sync_folder(path.parent)
     finally:
         Path(name).unlink(missing_ok=True)
+
+
+def _sync_folder(folder: Path) -> None:
+    handle = os.open(folder, os.O_RDONLY)
+    try:
+        os.fsync(handle)
+    finally:
+        os.close(handle)

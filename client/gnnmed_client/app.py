@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable
+from contextlib import suppress
 
 from flwr.app import Context, Message
 from flwr.clientapp import ClientApp
@@ -14,14 +15,34 @@ from gnnmed_client.door import Door
 
 log = logging.getLogger("gnnmed.site")
 
+ACTIONS = {"query.roll_call": RollCall, "query.release": Terms}
+"""The only messages that a site understands, with their headers."""
+
 
 def client_app(find_door: Callable[[Context], Door]) -> ClientApp:
-    app = ClientApp(mods=[_only_codes_leave])
+    def only_codes_leave(message: Message, context: Context, handle: ClientAppCallable) -> Message:
+        """Flower would send an exception's text, which could name a patient."""
+        fault = None
+        try:
+            return handle(message, context)
+        except Refusal as refusal:
+            code = refusal.code
+        except Exception as error:
+            code, fault = Code.FAILED, error
+        facts, news = _subject(message) | {"code": code.name, "why": str(Refusal(code))}, True
+        with suppress(Exception):  # The refusal stands even if the disk is too full to log it.
+            news = find_door(context).ledger.refused(**facts)
+        if news:
+            level = logging.ERROR if fault else logging.WARNING
+            log.log(level, "Refused a request: %s.", fault or facts["why"], exc_info=fault)
+        return refuse(message, code)
+
+    app = ClientApp(mods=[only_codes_leave])
 
     @app.query("roll_call")
     def roll_call(message: Message, context: Context) -> Message:
         door = find_door(context)
-        door.ledger.require_open(header_of(message, RollCall).study)
+        door.require_ready(header_of(message, RollCall).study)
         return Message(pack(Presence(site=door.site)), reply_to=message)
 
     @app.query("release")
@@ -32,12 +53,10 @@ def client_app(find_door: Callable[[Context], Door]) -> ClientApp:
     return app
 
 
-def _only_codes_leave(message: Message, context: Context, handle: ClientAppCallable) -> Message:
-    """Flower would send an exception's text, which could name a patient."""
+def _subject(message: Message) -> dict[str, object]:
+    """The study and the round that a message names, as far as it can be read."""
     try:
-        return handle(message, context)
-    except Refusal as refusal:
-        return refuse(message, refusal.code)
-    except Exception:
-        log.exception("A request failed.")
-        return refuse(message, Code.FAILED)
+        header = header_of(message, ACTIONS[message.metadata.message_type])
+    except Refusal:
+        return {}
+    return header.model_dump(include={"study", "round"})

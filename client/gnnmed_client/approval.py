@@ -5,27 +5,57 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from typing import Any
 
-from gnnmed.agreement import Agreement, parse_agreement
+from gnnmed.agreement import PROTOCOL, Agreement, parse_agreement
+from gnnmed.errors import InputError
+from gnnmed.link.codes import Code, Refusal
 from gnnmed.network import Network
 from gnnmed.patients import Patient
 from gnnmed.plan import Plan
-from gnnmed_client.ledger import Budget, Ledger
+from gnnmed.study import Study
+from gnnmed_client.ledger import Approval, Budget, Ledger
+from gnnmed_client.mechanism import mechanism
 from gnnmed_client.workbench import Workbench
 
 
+def cost_of(study: Study) -> Budget:
+    privacy = study.privacy
+    return Budget(privacy.epsilon, privacy.delta) if study.private else Budget(math.inf, 0)
+
+
 def approve(
-    ledger: Ledger, agreement: Agreement, patients: Sequence[Patient], *, lifetime: Budget
+    ledger: Ledger,
+    agreement: Agreement,
+    patients: Sequence[Patient],
+    *,
+    lifetime: Budget,
+    **signed: Any,
 ) -> None:
-    privacy = agreement.study.privacy
-    cost = Budget(privacy.epsilon, privacy.delta)
+    """`signed` holds the optional fields of an `Approval`."""
+    study = agreement.study
     ledger.approve(
-        agreement.digest,
-        agreement.text,
+        Approval(
+            agreement.digest, study.name, agreement.text, cost_of(study), mechanism(study), **signed
+        ),
         [(p.id, p.site, str(p.file), p.nbytes) for p in patients],
-        cost if agreement.study.private else Budget(math.inf, 0),
         lifetime=lifetime,
+        roster=sorted(agreement.roster),
+        plan=plan_facts(Plan(study)),
     )
+
+
+def plan_facts(plan: Plan) -> dict[str, Any]:
+    """A plan as the audit log keeps it."""
+    return {
+        name: {
+            "purpose": allowance.claim.purpose,
+            "parts": list(allowance.claim.parts),
+            "masked": not allowance.claim.by_site,
+            "allowance": float(f"{allowance.budget:.9g}"),
+        }
+        for name, allowance in plan.items()
+    }
 
 
 @dataclass(frozen=True)
@@ -36,12 +66,21 @@ class OpenStudy:
     plan: Plan
     network: Network
     workbench: Workbench
+    revision: int
 
 
 def open_study(ledger: Ledger, digest: str, public: Path, site: str) -> OpenStudy:
-    text, rows = ledger.approval(digest)
-    agreement = parse_agreement(text, public)
+    with ledger.snapshot():
+        revision, rows = ledger.require_open(digest), ledger.patients(digest)
+    try:
+        agreement = parse_agreement(ledger.agreement(digest), public)
+    except InputError:
+        raise Refusal(Code.CHANGED) from None
+    study = agreement.study
+    approved = digest, PROTOCOL, ledger.mechanism(digest)
+    if (agreement.digest, agreement.protocol, mechanism(study)) != approved:
+        raise Refusal(Code.CHANGED)
     patients = [Patient(name, site, Path(file), nbytes) for name, site, file, nbytes in rows]
-    network = Network(agreement.study)
-    workbench = Workbench(patients, partial(agreement.study.part, site=site), network)
-    return OpenStudy(agreement, Plan(agreement.study), network, workbench)
+    network = Network(study)
+    workbench = Workbench(patients, partial(study.part, site=site), network)
+    return OpenStudy(agreement, Plan(study), network, workbench, revision)

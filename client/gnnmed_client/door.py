@@ -9,6 +9,7 @@ import logging
 import math
 import threading
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 
 import torch
@@ -26,7 +27,7 @@ from gnnmed.privacy.masks import Masker, partners
 from gnnmed.privacy.noise import SecretRandom
 from gnnmed.queries.base import Claim, Query, queries
 from gnnmed_client.approval import OpenStudy, open_study
-from gnnmed_client.ledger import Charge, Ledger
+from gnnmed_client.ledger import Charge, Ledger, Stale
 
 log = logging.getLogger("gnnmed.site")
 
@@ -48,24 +49,40 @@ class Door:
         self._open: dict[str, OpenStudy] = {}
         self._lock = threading.Lock()
 
+    def require_ready(self, digest: str) -> None:
+        """Raise unless a request of this study could be answered now."""
+        with self._lock:
+            self.ledger.require_room(8 * self._study(digest).network.size)
+
     def release(self, request: Request) -> bytes:
         """Answer a request, or raise a `Refusal` whose cause does not depend on any patient."""
+        while True:
+            with self._lock, suppress(Stale):
+                return self._release(request)
+
+    def forget(self) -> None:
+        """Drop from memory the records of studies that have ended or lost a patient."""
         with self._lock:
-            terms = request.terms
-            study = self._study(terms.study)
-            allowance = self._admit(terms, study)
-            cost = terms.cost * allowance.claim.sums
-            charge = Charge(
-                terms.study, terms.round, request.digest, terms.query, cost, allowance.budget
-            )
-            if (stored := self.ledger.check(charge)) is not None:
-                return stored
-            reply, memory = self._compute(request, study, allowance.claim)
-            return self.ledger.record(charge, reply, memory)
+            self._open = {
+                d: s for d, s in self._open.items() if self.ledger.revision(d) == s.revision
+            }
+
+    def _release(self, request: Request) -> bytes:
+        terms = request.terms
+        study = self._study(terms.study)
+        allowance = self._admit(terms, study)
+        cost, budget = terms.cost * allowance.claim.sums, allowance.budget
+        charge = Charge(
+            terms.study, terms.round, request.digest, terms.query, cost, budget, study.revision
+        )
+        if (stored := self.ledger.check(charge)) is not None:
+            return stored
+        reply, memory = self._compute(request, study, allowance.claim)
+        return self.ledger.record(charge, reply, memory, sites=len(terms.sites), clip=terms.clip)
 
     def _study(self, digest: str) -> OpenStudy:
-        self.ledger.require_open(digest)
-        if digest not in self._open:
+        revision = self.ledger.require_open(digest)
+        if digest not in self._open or self._open[digest].revision != revision:
             self._open[digest] = open_study(self.ledger, digest, self._public, self.site)
         return self._open[digest]
 

@@ -1,38 +1,54 @@
-"""The site's durable record of what it approved and what it released."""
+"""The site's durable record of what it approved and what it released.
 
+Every change appends to the audit log in the same transaction, so the two cannot drift apart.
+"""
+
+import hashlib
+import hmac
 import json
 import math
+import secrets
+import shutil
 import sqlite3
-import threading
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple
 
-from gnnmed.errors import InputError
+from gnnmed.database import Database
 from gnnmed.link.codes import Code, Refusal
+from gnnmed_client import audit
+from gnnmed_client.audit import Head, Totals, amount
 
-VERSION = 1
-_SCHEMA = f"""
-BEGIN;
-CREATE TABLE studies (
-    digest TEXT PRIMARY KEY, agreement TEXT NOT NULL, patients TEXT NOT NULL,
-    epsilon REAL NOT NULL, delta REAL NOT NULL, open INTEGER NOT NULL DEFAULT 1,
-    memory BLOB NOT NULL DEFAULT x''
-);
-CREATE TABLE releases (
-    study TEXT NOT NULL REFERENCES studies, round INTEGER NOT NULL, request BLOB NOT NULL,
-    query TEXT NOT NULL, cost REAL NOT NULL, PRIMARY KEY (study, round)
-);
-CREATE TABLE replies (study TEXT PRIMARY KEY, request BLOB NOT NULL, reply BLOB NOT NULL);
-PRAGMA user_version = {VERSION};
-COMMIT;
-"""
+_CHARGED = "(state = 'open' OR spent)"
+_SPARE_BYTES = 16 << 20
+_RECENT = 50
+"""A refusal that repeats one of so many last entries is not logged again."""
 
 
 class Budget(NamedTuple):
     epsilon: float
     delta: float
+
+    def plus(self, other: "Budget") -> "Budget":
+        return Budget(self.epsilon + other.epsilon, self.delta + other.delta)
+
+    def within(self, limit: "Budget") -> bool:
+        return all(own <= most * (1 + 1e-12) for own, most in zip(self, limit, strict=True))
+
+
+class Approval(NamedTuple):
+    study: str
+    name: str
+    agreement: str
+    cost: Budget
+    mechanism: str
+    by: str = ""
+    ethics: str = ""
+    expires: float = math.inf
+    by_patient: bool = False
+    """Whether the cost falls on the study's own patients only, or on everyone at the site."""
 
 
 class Charge(NamedTuple):
@@ -43,117 +59,344 @@ class Charge(NamedTuple):
     cost: float
     allowance: float
     """What all of this query's releases in the study may cost."""
+    revision: int = 0
+    """Of the study's records, when the reply was computed."""
 
 
-class Ledger:
+class Stale(Exception):
+    """A patient withdrew while a reply was being computed. It must be computed again."""
+
+
+class Ledger(Database):
+    TITLE, VERSION = "ledger", 1
+    SCHEMA = """
+    CREATE TABLE site (identity TEXT NOT NULL, salt BLOB NOT NULL, lost_withdrawals INTEGER);
+    CREATE TABLE studies (
+        digest TEXT PRIMARY KEY, name TEXT NOT NULL, state TEXT NOT NULL,
+        epsilon REAL NOT NULL DEFAULT 0, delta REAL NOT NULL DEFAULT 0,
+        spent INTEGER NOT NULL DEFAULT 0, by_patient INTEGER NOT NULL DEFAULT 0,
+        revision INTEGER NOT NULL DEFAULT 0, expires REAL, mechanism TEXT
+    );
+    CREATE TABLE agreements (study TEXT PRIMARY KEY, text TEXT NOT NULL);
+    CREATE TABLE records (
+        study TEXT NOT NULL, pseudonym BLOB NOT NULL,
+        id TEXT NOT NULL, site TEXT NOT NULL, file TEXT NOT NULL, nbytes INTEGER NOT NULL
+    );
+    CREATE TABLE withdrawn (pseudonym BLOB PRIMARY KEY);
+    CREATE TABLE releases (
+        study TEXT NOT NULL, round INTEGER NOT NULL, request BLOB NOT NULL,
+        query TEXT NOT NULL, cost REAL NOT NULL, PRIMARY KEY (study, round)
+    );
+    CREATE TABLE replies (study TEXT PRIMARY KEY, request BLOB NOT NULL, reply BLOB NOT NULL);
+    CREATE TABLE memories (study TEXT PRIMARY KEY, memory BLOB NOT NULL);
+    CREATE TABLE log (number INTEGER PRIMARY KEY, line TEXT NOT NULL);
+    CREATE TABLE lost_heads (hash TEXT PRIMARY KEY);
+    """
+
     def __init__(self, path: Path) -> None:
-        if not path.is_file():
-            raise InputError("The ledger is missing, so nothing can be released.", file=path)
-        self._lock = threading.RLock()
-        self._db = sqlite3.connect(path, timeout=60, isolation_level=None, check_same_thread=False)
-        self._db.execute("PRAGMA synchronous = EXTRA")
-        (version,) = self._db.execute("PRAGMA user_version").fetchone()
-        if version != VERSION:
-            rule = f"The ledger has format {version}, and this gnnmed reads format {VERSION}."
-            raise InputError(rule, file=path, mend="Upgrade gnnmed.")
+        super().__init__(path)
+        self.witness: Callable[[Head], None] | None = None
+        """Told the new head after every change."""
+        self._salt: bytes = self.value("SELECT salt FROM site")
 
-    @classmethod
-    def create(cls, path: Path) -> Self:
-        path.touch(mode=0o600, exist_ok=False)
-        database = sqlite3.connect(path)
-        database.execute("PRAGMA journal_mode = WAL")
-        database.executescript(_SCHEMA)
-        database.close()
-        return cls(path)
+    @staticmethod
+    def furnish(db: sqlite3.Connection) -> None:
+        row = secrets.token_hex(16), secrets.token_bytes(32)
+        db.execute("INSERT INTO site VALUES (?, ?, 0)", row)
 
-    def close(self) -> None:
-        self._db.close()
+    @property
+    def identity(self) -> str:
+        """New after every loss of entries, so that no earlier study can be approved again."""
+        return self.value("SELECT identity FROM site")
+
+    def pseudonym(self, patient: str) -> bytes:
+        return hmac.digest(self._salt, patient.encode(), "sha256")
+
+    # The audit log
 
     @contextmanager
-    def _transaction(self) -> Iterator[sqlite3.Connection]:
-        with self._lock, self._db:
-            self._db.execute("BEGIN IMMEDIATE")
-            yield self._db
+    def _change(self) -> Iterator[sqlite3.Connection]:
+        with self.transaction() as db:
+            yield db
+        if self.witness:
+            self.witness(self.head())
 
-    def approve(
-        self, digest: str, agreement: str, patients: object, cost: Budget, *, lifetime: Budget
-    ) -> None:
-        """Reserve a study's whole (ε, δ), and fix the patients that it reads."""
-        with self._transaction() as db:
-            after = [sum(pair) for pair in zip(self.reserved(), cost, strict=True)]
-            if any(a > most * (1 + 1e-12) for a, most in zip(after, lifetime, strict=True)):
-                raise Refusal(Code.OVER_BUDGET)
+    def _last(self) -> tuple[int, str]:
+        last = self.rows("SELECT number, line FROM log ORDER BY number DESC LIMIT 1")
+        return (last[0][0], audit.hash_of(last[0][1])) if last else (0, "")
+
+    def _append(self, event: str, **facts: Any) -> int:
+        number, previous = self._last()
+        line = audit.line(number + 1, previous, event, facts)
+        self.rows("INSERT INTO log VALUES (?, ?)", number + 1, line)
+        return number + 1
+
+    def note(self, event: str, **facts: Any) -> None:
+        """Log something that costs no budget."""
+        with self._change():
+            self._append(event, **facts)
+
+    def refused(self, **facts: Any) -> bool:
+        """Log a refusal, and say whether it is news."""
+        for (line,) in self.rows("SELECT line FROM log ORDER BY number DESC LIMIT ?", _RECENT):
+            if json.loads(line).items() >= {"event": "refused", **facts}.items():
+                return False
+        self.note("refused", **facts)
+        return True
+
+    def lines(self) -> list[str]:
+        return [line for (line,) in self.rows("SELECT line FROM log ORDER BY number")]
+
+    def head(self) -> Head:
+        with self.snapshot():
+            (gross,) = self.rows("SELECT total(epsilon), total(delta) FROM studies")
+            withdrawals = self.value("SELECT count(*) FROM withdrawn") + self.lost_withdrawals
+            return Head(*self._last(), gross[0], gross[1], withdrawals)
+
+    def reaches(self, head: Head) -> bool:
+        """Whether the chain passes through `head`, or has already made up for losing it."""
+        line = self.value("SELECT line FROM log WHERE number = ?", head.number)
+        return head.hash == (audit.hash_of(line) if line else "") or bool(
+            self.rows("SELECT 1 FROM lost_heads WHERE hash = ?", head.hash)
+        )
+
+    def recover(self, why: str, heads: Sequence[Head] = ()) -> None:
+        """Make up for lost entries: end all studies, refund none, and charge what `heads` show."""
+        with self._change() as db:
+            own, lost = self.head(), [head for head in heads if not self.reaches(head)]
+            _, _, *most = zip(own, *lost, strict=True)
+            epsilon, delta, withdrawals = (
+                max(values) - values[0] if max(values) > values[0] else 0 for values in most
+            )
+            ended = [row[0] for row in db.execute("SELECT digest FROM studies WHERE state='open'")]
+            db.execute("UPDATE studies SET state = 'ended', spent = 1 WHERE state = 'open'")
+            db.execute("DELETE FROM replies")
             db.execute(
-                "INSERT INTO studies (digest, agreement, patients, epsilon, delta) "
-                "VALUES (?, ?, ?, ?, ?)",
-                (digest, agreement, json.dumps(patients), *cost),
+                "UPDATE site SET identity = ?, lost_withdrawals = lost_withdrawals + ?",
+                (secrets.token_hex(16), withdrawals),
+            )
+            db.executemany("REPLACE INTO lost_heads VALUES (?)", [(head.hash,) for head in lost])
+            number = self._append(
+                "recovered",
+                why=why,
+                ended=ended,
+                epsilon=amount(epsilon),
+                delta=delta,
+                lost_withdrawals=withdrawals,
+                lost_heads=[head.hash for head in lost],
+            )
+            db.execute(
+                "INSERT INTO studies (digest, name, state, epsilon, delta, spent) "
+                "VALUES (?, 'approvals lost with the ledger', 'lost', ?, ?, 1)",
+                (f"entry {number}", epsilon, delta),
             )
 
-    def end(self, digest: str) -> None:
-        with self._transaction() as db:
-            db.execute("UPDATE studies SET open = 0 WHERE digest = ?", (digest,))
+    # Budgets
 
-    def reserved(self) -> Budget:
+    def reserved(self, *, shared_only: bool = False) -> Budget:
         """The sum over all studies, but for those that ended without a release."""
-        with self._lock:
-            return Budget(
-                *self._db.execute(
-                    "SELECT total(epsilon), total(delta) FROM studies "
-                    "WHERE open OR digest IN (SELECT study FROM releases)"
-                ).fetchone()
-            )
+        sql = f"SELECT total(epsilon), total(delta) FROM studies WHERE {_CHARGED}"
+        return Budget(*self.rows(sql + " AND NOT by_patient" * shared_only)[0])
 
-    def _of_open_study(self, digest: str, columns: str) -> tuple:
-        with self._lock:
-            sql = f"SELECT {columns} FROM studies WHERE digest = ? AND open"
-            row = self._db.execute(sql, (digest,)).fetchone()
-        if row is None:
-            raise Refusal(Code.NOT_APPROVED)
-        return row
+    def reserved_by_patient(self) -> dict[bytes, Budget]:
+        """By pseudonym, from the studies that are charged to their own patients only."""
+        rows = self.rows(
+            "SELECT pseudonym, total(epsilon), total(delta) FROM records JOIN studies "
+            f"ON study = digest WHERE {_CHARGED} AND by_patient GROUP BY pseudonym"
+        )
+        return {pseudonym: Budget(*cost) for pseudonym, *cost in rows}
 
-    def require_open(self, digest: str) -> None:
-        self._of_open_study(digest, "1")
-
-    def approval(self, digest: str) -> tuple[str, list]:
-        agreement, patients = self._of_open_study(digest, "agreement, patients")
-        return agreement, json.loads(patients)
-
-    def memory(self, digest: str) -> bytes:
-        return self._of_open_study(digest, "memory")[0]
+    def spender(self, *, by_patient: bool) -> Callable[[str], Budget]:
+        """Gives what has been reserved from the patient with an id."""
+        shared = self.reserved(shared_only=by_patient)
+        own = self.reserved_by_patient() if by_patient else {}
+        return lambda patient: shared.plus(own.get(self.pseudonym(patient), Budget(0, 0)))
 
     def costs(self, digest: str) -> dict[str, float]:
         """What a study has spent, in μ², by query."""
-        with self._lock:
-            sql = "SELECT query, total(cost) FROM releases WHERE study = ? GROUP BY query"
-            return dict(self._db.execute(sql, (digest,)).fetchall())
+        sql = "SELECT query, total(cost) FROM releases WHERE study = ? GROUP BY query"
+        return dict(self.rows(sql, digest))
+
+    def totals(self) -> Totals:
+        studies = self.rows("SELECT DISTINCT study FROM releases")
+        return Totals(*self.reserved(), {digest: self.costs(digest) for (digest,) in studies})
+
+    # Studies
+
+    def approve(
+        self,
+        approval: Approval,
+        patients: Sequence[tuple[str, str, str, int]],
+        *,
+        lifetime: Budget,
+        **facts: Any,
+    ) -> None:
+        """Reserve a study's whole (ε, δ), and fix its patients: id, site, file and size."""
+        digest, name, text, cost, mechanism, by, ethics, expires, by_patient = approval
+        with self._change() as db:
+            if self.state(digest) not in (None, "rejected"):
+                raise Refusal(Code.REPLAYED)
+            spent = self.spender(by_patient=by_patient)
+            ids = [patient[0] for patient in patients] or [""]
+            if not all(spent(patient).plus(cost).within(lifetime) for patient in ids):
+                raise Refusal(Code.OVER_BUDGET)
+            if any(map(self.has_withdrawn, ids)):
+                raise Stale
+            db.execute(
+                "REPLACE INTO studies VALUES (?, ?, 'open', ?, ?, 0, ?, 0, ?, ?)",
+                (digest, name, *cost, by_patient, expires, mechanism),
+            )
+            db.execute("INSERT INTO agreements VALUES (?, ?)", (digest, text))
+            db.executemany(
+                "INSERT INTO records VALUES (?, ?, ?, ?, ?, ?)",
+                [(digest, self.pseudonym(patient[0]), *patient) for patient in patients],
+            )
+            self._append(
+                "approved",
+                study=digest,
+                name=name,
+                epsilon=amount(cost.epsilon),
+                delta=cost.delta,
+                by=by,
+                ethics=ethics,
+                expires=_day(expires),
+                by_patient=by_patient,
+                mechanism=mechanism,
+                **facts,
+            )
+
+    def approve_again(self, digest: str, mechanism: str, by: str, ethics: str) -> None:
+        """Let an open study go on under new code. Its budget and records stay as they are."""
+        with self._change() as db:
+            self.require_open(digest)
+            db.execute("UPDATE studies SET mechanism = ? WHERE digest = ?", (mechanism, digest))
+            self._append("approved again", study=digest, by=by, ethics=ethics, mechanism=mechanism)
+
+    def reject(self, digest: str, name: str, why: str) -> None:
+        """Turn down a study that was never approved."""
+        with self._change() as db:
+            sql = "INSERT OR IGNORE INTO studies (digest, name, state) VALUES (?, ?, 'rejected')"
+            if db.execute(sql, (digest, name)).rowcount:
+                self._append("rejected", study=digest, name=name, why=why)
+
+    def end(self, digest: str, why: str = "") -> None:
+        with self._change() as db:
+            sql = "UPDATE studies SET state = 'ended' WHERE digest = ? AND state = 'open'"
+            if db.execute(sql, (digest,)).rowcount:
+                db.execute("DELETE FROM replies WHERE study = ?", (digest,))
+                self._append("ended", study=digest, why=why)
+
+    def studies(self) -> dict[str, dict[str, Any]]:
+        rounds = "(SELECT count(*) FROM releases WHERE study = digest) AS releases"
+        rows = self.dicts(f"SELECT *, {_CHARGED} AS charged, {rounds} FROM studies")
+        return {row["digest"]: row for row in rows}
+
+    def state(self, digest: str) -> str | None:
+        return self.value("SELECT state FROM studies WHERE digest = ?", digest)
+
+    def revision(self, digest: str) -> int | None:
+        """Of a study's records: each withdrawal raises it. None unless the study is open."""
+        sql = "SELECT revision FROM studies WHERE digest = ? AND state = 'open' AND expires > ?"
+        return self.value(sql, digest, time.time())
+
+    def require_open(self, digest: str) -> int:
+        if (revision := self.revision(digest)) is None:
+            raise Refusal(Code.NOT_APPROVED)
+        return revision
+
+    def mechanism(self, digest: str) -> str:
+        return self.value("SELECT mechanism FROM studies WHERE digest = ?", digest)
+
+    def agreement(self, digest: str) -> str:
+        return self.value("SELECT text FROM agreements WHERE study = ?", digest)
+
+    def patients(self, digest: str) -> list[tuple]:
+        sql = "SELECT id, site, file, nbytes FROM records WHERE study = ? ORDER BY rowid"
+        return self.rows(sql, digest)
+
+    def memory(self, digest: str) -> bytes:
+        return self.value("SELECT memory FROM memories WHERE study = ?", digest) or b""
+
+    # Withdrawals
+
+    @property
+    def lost_withdrawals(self) -> int:
+        """Made after the backup that this ledger came from, and not yet entered again."""
+        return self.value("SELECT lost_withdrawals FROM site")
+
+    def has_withdrawn(self, patient: str) -> bool:
+        sql = "SELECT 1 FROM withdrawn WHERE pseudonym = ?"
+        return bool(self.rows(sql, self.pseudonym(patient)))
+
+    def records_of(self, patient: str) -> list[tuple]:
+        """The study and the file of each."""
+        sql = "SELECT study, file FROM records WHERE pseudonym = ?"
+        return self.rows(sql, self.pseudonym(patient))
+
+    def withdraw(self, patient: str, *, again: bool = False) -> tuple[int, dict[str, int]]:
+        """Take a patient out for good. Gives the log's entry, and their studies' releases."""
+        pseudonym = self.pseudonym(patient)
+        with self._change() as db:
+            studies = self.studies()
+            held = {study: studies[study]["releases"] for study, _ in self.records_of(patient)}
+            db.execute("DELETE FROM records WHERE pseudonym = ?", (pseudonym,))
+            db.executemany(
+                "UPDATE studies SET revision = revision + 1 WHERE digest = ?", [(s,) for s in held]
+            )
+            new = db.execute("INSERT OR IGNORE INTO withdrawn VALUES (?)", (pseudonym,)).rowcount
+            if again and new:
+                db.execute("UPDATE site SET lost_withdrawals = max(lost_withdrawals - 1, 0)")
+            return self._append("withdrew a patient", studies=held), held
+
+    # Releases
+
+    def require_room(self, size: int) -> None:
+        """So that a site with a full disk stays out of a round, and does not lose it for all."""
+        if shutil.disk_usage(self.path.parent).free < 3 * size + _SPARE_BYTES:
+            raise OSError(f"The disk that holds {self.path} is full.")
 
     def check(self, charge: Charge) -> bytes | None:
         """Refuse a release that may not be made. If it repeats the last one, give that reply."""
-        with self._lock:
-            self.require_open(charge.study)
-            stored = self._db.execute(
-                "SELECT reply FROM replies WHERE study = ? AND request = ?",
-                (charge.study, charge.request),
-            ).fetchone()
-            if stored:
-                return stored[0]
-            sql = "SELECT 1 FROM releases WHERE study = ? AND round >= ?"
-            if self._db.execute(sql, (charge.study, charge.round)).fetchone():
-                raise Refusal(Code.REPLAYED)
-            spent = self.costs(charge.study).get(charge.query, 0.0) + charge.cost
-            if spent > charge.allowance and not math.isclose(spent, charge.allowance):
-                raise Refusal(Code.OVER_BUDGET)
-            return None
+        self.require_open(charge.study)
+        sql = "SELECT reply FROM replies WHERE study = ? AND request = ?"
+        if (stored := self.value(sql, charge.study, charge.request)) is not None:
+            return stored
+        if self.rows("SELECT 1 FROM releases WHERE study = ? AND round >= ?", *charge[:2]):
+            raise Refusal(Code.REPLAYED)
+        spent = self.costs(charge.study).get(charge.query, 0.0) + charge.cost
+        if spent > charge.allowance and not math.isclose(spent, charge.allowance):
+            raise Refusal(Code.OVER_BUDGET)
+        return None
 
-    def record(self, charge: Charge, reply: bytes, memory: bytes | None = None) -> bytes:
+    def record(
+        self, charge: Charge, reply: bytes, memory: bytes | None = None, **facts: Any
+    ) -> bytes:
         """Put a release on disk, and give the only reply that may ever be sent for it."""
-        with self._transaction() as db:
+        with self._change() as db:
             if (earlier := self.check(charge)) is not None:
                 return earlier
+            if self.require_open(charge.study) != charge.revision:
+                raise Stale
             db.execute("INSERT INTO releases VALUES (?, ?, ?, ?, ?)", charge[:5])
+            db.execute("UPDATE studies SET spent = 1 WHERE digest = ?", (charge.study,))
             db.execute(
                 "REPLACE INTO replies VALUES (?, ?, ?)", (charge.study, charge.request, reply)
             )
             if memory is not None:
-                db.execute("UPDATE studies SET memory = ? WHERE digest = ?", (memory, charge.study))
+                db.execute("REPLACE INTO memories VALUES (?, ?)", (charge.study, memory))
+            self._append(
+                "released",
+                study=charge.study,
+                round=charge.round,
+                query=charge.query,
+                cost=charge.cost,
+                **facts,
+                bytes=len(reply),
+                request=charge.request.hex(),
+                reply=hashlib.sha256(reply).hexdigest(),
+            )
         return reply
+
+
+def _day(moment: float) -> str | None:
+    return time.strftime("%F %T UTC", time.gmtime(moment)) if math.isfinite(moment) else None

@@ -12,6 +12,7 @@ class Code(IntEnum):
     BAD_ROSTER = 105
     BELOW_QUORUM = 106
     FAILED = 107
+    CHANGED = 108
 
 
 _MEANINGS = {
@@ -23,6 +24,7 @@ _MEANINGS = {
     Code.BAD_ROSTER: "the request's sites do not match the approved roster",
     Code.BELOW_QUORUM: "the request names fewer sites than the quorum",
     Code.FAILED: "the site could not answer; its own log says why",
+    Code.CHANGED: "the site's software has changed, and the study awaits a new approval",
 }
 
 

@@ -1,29 +1,34 @@
 """One round with the sites: call the roll, ask, add up the replies."""
 
+import logging
 import math
 import time
 from collections.abc import Mapping
-from functools import reduce
+from contextlib import suppress
+from typing import Any
 
 import numpy as np
-from flwr.app import Message, RecordDict
 from flwr.serverapp import Grid
 from safetensors.torch import save
 from torch import Tensor
 
 from gnnmed.agreement import Agreement
 from gnnmed.errors import StudyError
-from gnnmed.link.codec import body_of, header_of, pack
-from gnnmed.link.codes import Refusal
-from gnnmed.link.protocol import Presence, Request, RollCall, Terms
+from gnnmed.link.codec import body_of, pack
+from gnnmed.link.codes import Code, Refusal
+from gnnmed.link.protocol import Request, Terms
 from gnnmed.plan import Plan
 from gnnmed.privacy import ring
 from gnnmed.privacy.clipping import LARGEST_CLIP
 from gnnmed.privacy.keystream import Words
 from gnnmed.queries.base import Query, Total
+from gnnmed_server.attendance import Attendance, Watch, exchange, pause
+from gnnmed_server.journal import Journal, Round
 
-_ROLL_CALL_SECONDS = 10.0
-_PAUSE_SECONDS = 0.2
+log = logging.getLogger("gnnmed.coordinator")
+
+_MENDABLE = (Code.FAILED, Code.CHANGED)
+"""Refusals that a site's administrator may put right before the deadline."""
 
 
 class RoundLost(StudyError):
@@ -31,13 +36,25 @@ class RoundLost(StudyError):
 
 
 class Federation:
-    def __init__(self, grid: Grid, agreement: Agreement) -> None:
+    def __init__(
+        self,
+        grid: Grid,
+        agreement: Agreement,
+        *,
+        journal: Journal | None = None,
+        watch: Watch | None = None,
+    ) -> None:
         self.agreement, self.study = agreement, agreement.study
         self.plan = Plan(self.study)
         self.costs: dict[str, float] = {}
         """What has been asked for so far, in μ², by query."""
         self.round = 0
-        self._grid = grid
+        self.lost: list[str] = []
+        """Each round that was lost, and why."""
+        self.rounds_of = dict.fromkeys(sorted(agreement.roster), 0)
+        """How many finished rounds each site was in."""
+        self._grid, self._journal, self._watch = grid, journal, watch or Watch()
+        self._attendance = Attendance(grid, agreement, self._watch)
 
     def ask(
         self,
@@ -47,34 +64,51 @@ class Federation:
         fraction: float = 1.0,
         arguments: Mapping[str, Tensor] | None = None,
     ) -> Total:
-        """Spend `fraction` of a query's allowance on one release, with its network as it stands."""
+        """Spend `fraction` of a query's allowance on one release, with its network as it stands.
+
+        A stage that the study can do without goes in `with suppress(RoundLost)`.
+        """
         allowance = self.plan[query.name]
-        claim, nodes = allowance.claim, self._call_roll(self.sites(query))
         self.round += 1
         self.costs[query.name] = self.costs.get(query.name, 0) + allowance.budget * fraction
-        terms = Terms(
+        wanted = Terms(
             study=self.agreement.digest,
             round=self.round,
             query=query.name,
-            sites=tuple(sorted(nodes)),
+            sites=(),
             clip=clip if self.study.private else LARGEST_CLIP,
-            cost=allowance.budget * fraction / claim.sums,
+            cost=allowance.budget * fraction / allowance.claim.sums,
         )
-        tensors = query.network.state_dict()
-        tensors |= {name: value.float() for name, value in (arguments or {}).items()}
-        request = Request(terms, save({name: v.contiguous() for name, v in tensors.items()}))
-        replies = self._collect(request, nodes, query.size)
-        try:
-            values = ring.decode(reduce(np.add, replies.values()), clip=terms.clip)
-            readable = replies if claim.by_site else {}
-            by_site = {
-                site: ring.decode(words, clip=terms.clip) for site, words in readable.items()
-            }
-        except ValueError as error:
-            raise RoundLost(f"Round {self.round} is lost: {error}.") from None
-        variance = self.variance(query, len(nodes))
-        noise = terms.clip * math.sqrt(variance / terms.cost) if variance else 0.0
-        return Total(values, noise, terms.sites, by_site)
+        done = self._journal and self._journal.finished(self.round)
+        terms, outcome = done or self._run(wanted, query, arguments or {})
+        _require_same(wanted, terms)
+        self._attendance.expected = terms.sites
+        if isinstance(outcome, str):
+            self.lost.append(f"Round {self.round} ({query.name}) is lost: {outcome}.")
+            log.warning("%s", self.lost[-1])
+            raise RoundLost(self.lost[-1])
+        for site in terms.sites:
+            self.rounds_of[site] += 1
+        return outcome
+
+    def ask_in_halves(self, query: Query) -> Total:
+        """As exact as one release, and it survives a lost round: for what a study cannot lack."""
+        totals = []
+        for _ in range(2):
+            with suppress(RoundLost):
+                totals.append(self.ask(query, fraction=0.5))
+        if not totals:
+            raise StudyError(f"The study cannot go on. {' '.join(self.lost[-2:])}")
+        one, other = totals[0], totals[-1]
+        if one is other or one.sites != other.sites:
+            return max(totals, key=lambda total: len(total.sites))
+        by_site = {site: (one.by_site[site] + other.by_site[site]) / 2 for site in one.by_site}
+        return Total((one.values + other.values) / 2, one.noise / math.sqrt(2), one.sites, by_site)
+
+    @property
+    def attendance(self) -> dict[str, Any]:
+        """Who took part and what was lost, for a study's results."""
+        return {"rounds": self.round, "rounds_by_site": self.rounds_of, "lost_rounds": self.lost}
 
     def sites(self, query: Query) -> list[str]:
         """The sites that hold patients whom `query` reads."""
@@ -86,58 +120,92 @@ class Federation:
         whole = self.plan[query.name].claim.whole_noise
         return sites * self.agreement.site_variance(sites, whole=whole)
 
-    def _exchange(
-        self, content: RecordDict, action: str, nodes: list[int], timeout: float
-    ) -> dict[int, Message]:
-        messages = [Message(content, node, f"query.{action}") for node in nodes]
-        replies = self._grid.send_and_receive(messages, timeout=timeout)
-        return {reply.metadata.src_node_id: reply for reply in replies}
+    def _run(self, wanted: Terms, query: Query, arguments: Mapping[str, Tensor]) -> Round:
+        if request := self._journal and self._journal.pending(self.round):
+            _require_same(wanted, request.terms)
+            nodes = {}
+        else:
+            nodes = self._attendance.call(self.sites(query), self.round)
+            tensors = query.network.state_dict()
+            tensors |= {name: value.float() for name, value in arguments.items()}
+            request = Request(
+                wanted.model_copy(update={"sites": tuple(sorted(nodes))}),
+                save({name: value.contiguous() for name, value in tensors.items()}),
+            )
+            if self._journal:
+                self._journal.begin(request)
+        self._watch.asking(self.round, query.name)
+        replies = self._collect(request, nodes, query.size)
+        terms = request.terms
+        done = Round(
+            terms, replies if isinstance(replies, str) else self._add(terms, query, replies)
+        )
+        if self._journal:
+            self._journal.finish(done)
+        return done
 
-    def _call_roll(self, sites: list[str]) -> dict[str, int]:
-        """The node of each site that is ready, once they make a quorum."""
-        content = pack(RollCall(study=self.agreement.digest))
-        deadline = time.monotonic() + self.study.consortium.deadline
-        while True:
-            nodes = list(self._grid.get_node_ids())
-            present = {}
-            for node, reply in self._exchange(
-                content, "roll_call", nodes, _ROLL_CALL_SECONDS
-            ).items():
-                try:
-                    site = header_of(reply, Presence).site
-                except Refusal:
-                    continue
-                if site in sites:
-                    present[site] = node
-            if len(present) >= self.agreement.quorum:
-                return present
-            if time.monotonic() > deadline:
-                quorum = self.agreement.quorum
-                raise StudyError(f"Only {len(present)} sites are ready; the quorum is {quorum}.")
-            time.sleep(_PAUSE_SECONDS)
-
-    def _collect(self, request: Request, nodes: dict[str, int], size: int) -> dict[str, Words]:
-        """Every site's reply. One that stays quiet gets the same request again."""
-        content = pack(request.terms, request.tensors)
-        deadline = time.monotonic() + self.study.consortium.deadline
+    def _collect(
+        self, request: Request, nodes: dict[str, int], size: int
+    ) -> dict[str, Words] | str:
+        """Every site's reply, or why not. One that stays quiet gets the same request again."""
+        content, start = pack(request.terms, request.tensors), time.monotonic()
+        deadline = self.study.consortium.deadline
         words: dict[str, Words] = {}
+        waiting = dict.fromkeys(request.terms.sites, "no reply")
         while True:
-            waiting = {nodes[site]: site for site in nodes if site not in words}
-            timeout = deadline - time.monotonic()
-            if timeout <= 0:
-                quiet = ", ".join(waiting.values())
-                raise RoundLost(f"Round {self.round} is lost: no reply from {quiet}.")
-            for node, reply in self._exchange(content, "release", list(waiting), timeout).items():
-                words[waiting[node]] = self._words(reply, waiting[node], size)
-            if len(words) == len(nodes):
+            asked = {nodes[site]: site for site in waiting if site in nodes}
+            timeout = max(deadline - (time.monotonic() - start), 0)
+            final = []
+            for node, reply in exchange(self._grid, content, "release", asked, timeout).items():
+                site = asked[node]
+                try:
+                    words[site] = _words(body_of(reply), size)
+                    del waiting[site]
+                except Refusal as refusal:
+                    waiting[site] = f"refused round {self.round} ({refusal})"
+                    if not (self._watch.patient and refusal.code in _MENDABLE):
+                        final.append(site)
+                        self._attendance.bar(site, waiting[site])
+            if not waiting:
                 return words
-            time.sleep(_PAUSE_SECONDS)
+            why = "; ".join(f"{site}: {waiting[site]}" for site in final or waiting)
+            if final:
+                return why
+            if (waited := time.monotonic() - start) >= deadline:
+                for site in waiting:
+                    self._attendance.strike(site, self.round)
+                return why
+            if asked or waited > 1:
+                self._watch.waiting(f"Round {self.round} is held up by {why}.")
+                pause(waited)
+            found = self._attendance.find(skip=[nodes[site] for site in words])
+            nodes |= {site: node for site, node in found.items() if site in waiting}
 
-    def _words(self, reply: Message, site: str, size: int) -> Words:
+    def _add(self, terms: Terms, query: Query, replies: dict[str, Words]) -> Total | str:
+        words = np.zeros(query.size + 1, "<u8")
+        for reply in replies.values():
+            words += reply
+        readable = sorted(replies) if self.plan[query.name].claim.by_site else []
         try:
-            body = body_of(reply)
-        except Refusal as refusal:
-            raise StudyError(f"{site} refused round {self.round}: {refusal}.") from None
-        if len(body) != 8 * (size + 1):
-            raise RoundLost(f"Round {self.round} is lost: the reply of {site} has the wrong size.")
-        return np.frombuffer(body, "<u8")
+            values = ring.decode(words, clip=terms.clip)
+            by_site = {site: ring.decode(replies[site], clip=terms.clip) for site in readable}
+        except ValueError as error:
+            return str(error)
+        variance = self.variance(query, len(replies))
+        noise = terms.clip * math.sqrt(variance / terms.cost) if variance else 0.0
+        return Total(values, noise, terms.sites, by_site)
+
+
+def _words(body: bytes, size: int) -> Words:
+    if len(body) != 8 * (size + 1):
+        raise Refusal(Code.MALFORMED)
+    return np.frombuffer(body, "<u8")
+
+
+def _require_same(wanted: Terms, sent: Terms) -> None:
+    numbers = (wanted.clip, sent.clip), (wanted.cost, sent.cost)
+    if wanted.query != sent.query or not all(math.isclose(*n, rel_tol=1e-4) for n in numbers):
+        raise StudyError(
+            f"Round {sent.round} is not what this version of gnnmed would ask, so the study cannot "
+            "be resumed as it was approved. Submit it again."
+        )

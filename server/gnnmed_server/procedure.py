@@ -1,5 +1,6 @@
 """The course of a study, from the first count to the evaluation."""
 
+from contextlib import suppress
 from dataclasses import asdict, dataclass
 from typing import Any
 
@@ -11,7 +12,7 @@ from gnnmed.queries.count import Count
 from gnnmed.queries.evaluation import Evaluation
 from gnnmed.queries.moments import Centre, Spread
 from gnnmed_server.descent import train
-from gnnmed_server.federation import Federation
+from gnnmed_server.federation import Federation, RoundLost
 
 
 @dataclass(frozen=True)
@@ -29,17 +30,22 @@ def conduct(federation: Federation, *, seed: int) -> Outcome:
         network = Network(study)
 
     count = Count(study, network)
-    total = federation.ask(count)
+    total = federation.ask_in_halves(count)
     patients = count.read(total) * len(federation.sites(count)) / len(total.sites)
     for moment, buffer in ((Centre, network.centre), (Spread, network.spread)):
         if moment.name in federation.plan:
             query = moment(study, network)
-            buffer.copy_(query.read(federation.ask(query)))
+            with suppress(RoundLost):
+                buffer.copy_(query.read(federation.ask(query)))
 
     recipe = train(federation, network, patients)
 
     calibration = Calibration(study, network)
-    network.threshold.copy_(calibration.read(federation.ask(calibration)))
+    with suppress(RoundLost):
+        network.threshold.copy_(calibration.read(federation.ask(calibration)))
     evaluation = Evaluation(study, network)
-    metrics = evaluation.read(federation.ask(evaluation))
-    return Outcome(network, {**metrics, "training_patients": patients, "recipe": asdict(recipe)})
+    metrics = {}
+    with suppress(RoundLost):
+        metrics = evaluation.read(federation.ask(evaluation))
+    released = {**metrics, "training_patients": patients, "recipe": asdict(recipe)}
+    return Outcome(network, released | federation.attendance)
