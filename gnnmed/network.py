@@ -16,17 +16,23 @@ class Network(nn.Module):
     spread: Tensor
     adj: Tensor | None
     threshold: Tensor
-    """The largest nonconformity that a conformal set admits."""
+    """The largest nonconformity that a conformal set admits: one number, or one for each class."""
+    temperature: Tensor
+    fences: Tensor
+    """The least and the greatest distance from the centre of a familiar case. Equal if unknown."""
 
     def __init__(self, study: Study) -> None:
         super().__init__()
-        self.layout, self.task = study.layout, study.target
+        self.study, self.layout, self.task = study, study.layout, study.target
         self._edges = study.model.edges
         self.model = study.model.build(self.layout, study.target.outputs)
         shape = (self.layout.nodes or 1, self.layout.features)
         self.register_buffer("centre", torch.zeros(shape))
         self.register_buffer("spread", torch.ones(shape))
-        self.register_buffer("threshold", torch.tensor(1.0))
+        strata = (len(self.task.strata),) if study.uncertainty.classwise else ()
+        self.register_buffer("threshold", torch.ones(strata))
+        self.register_buffer("temperature", torch.tensor(1.0))
+        self.register_buffer("fences", torch.zeros(2))
         self.register_buffer("adj", self.layout.adj, persistent=False)
         self.batched = self.layout.dense and self.model.batched
         if self.batched:
@@ -54,7 +60,8 @@ class Network(nn.Module):
     def forward(self, graphs: Data) -> tuple[Tensor, Tensor | float]:
         """The outputs for prepared graphs, and the model's penalty for each case."""
         result = self._fresh_model()(graphs)
-        return result if isinstance(result, tuple) else (result, 0.0)
+        outputs, penalty = result if isinstance(result, tuple) else (result, 0.0)
+        return outputs / self.temperature, penalty
 
     def loss(self, graphs: Data) -> Tensor:
         """[cases]"""

@@ -1,30 +1,61 @@
 """Exact predictions for patients at hand. They stay wherever those patients' records are."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import pandas as pd
 import torch
+from torch import Tensor
+from torch_geometric.data import Data
 
-from gnnmed.chunks import groups, load_chunk
+from gnnmed.chunks import Chunk, groups, load_chunk
 from gnnmed.network import Network
 from gnnmed.patients import Patient
+from gnnmed.queries.evaluation import subgroup_levels
+from gnnmed.uncertainty.distance import distance, unfamiliar
+from gnnmed.uncertainty.opinions import case_means, uncertainty
 
 
 @torch.no_grad()
 def predict(network: Network, patients: Sequence[Patient]) -> pd.DataFrame:
-    """A row for each case: `patient`, `site`, the task's columns, and `labelled`."""
+    """A row for each case: `patient`, `site`, the task's columns, the flags, and `labelled`."""
     network.eval()
     frames = []
     for group in groups(patients, batched=network.batched):
-        chunk = load_chunk(group, dense=network.layout.dense)
-        graphs = network.prepare(chunk.graphs)
-        outputs, _ = network(graphs)
-        owners = [group[at] for at in chunk.owner.tolist()]
-        columns = {
-            "patient": [patient.id for patient in owners],
-            "site": [patient.site for patient in owners],
-            **network.task.report(outputs, graphs, network.threshold),
-            "labelled": graphs.labelled.tolist(),
-        }
-        frames.append(pd.DataFrame(columns))
+        frames.append(_rows(network, load_chunk(group, dense=network.layout.dense)))
     return pd.concat(frames, ignore_index=True)
+
+
+def _rows(network: Network, chunk: Chunk) -> pd.DataFrame:
+    graphs = network.prepare(chunk.graphs)
+    outputs, _ = network(graphs)
+    owners = [chunk.patients[at] for at in chunk.owner.tolist()]
+    strange = unfamiliar(network, distance(network, chunk.graphs))
+    unsure = _unsure(network, graphs, outputs).expand(chunk.cases).tolist()
+    columns = {
+        "patient": [patient.id for patient in owners],
+        "site": [patient.site for patient in owners],
+        **network.task.report(outputs, graphs, network.threshold),
+        **{name: each.tolist() for name, each in uncertainty(network, graphs, outputs).items()},
+        "unfamiliar": strange,
+        "refer": [bool(one or other) for one, other in zip(strange, unsure, strict=True)],
+        **_subgroups(network, graphs),
+        "labelled": graphs.labelled.tolist(),
+    }
+    return pd.DataFrame(columns)
+
+
+def _unsure(network: Network, graphs: Data, outputs: Tensor) -> Tensor:
+    least, chances = network.study.uncertainty.refer_below, network.task.chances(outputs)
+    if least is not None and chances is not None:
+        return case_means(network, graphs, chances.amax(-1)) < least
+    undecided = network.task.undecided(outputs, network.threshold)
+    return torch.tensor(False) if undecided is None else undecided
+
+
+def _subgroups(network: Network, graphs: Data) -> dict[str, Any]:
+    study, columns = network.study, {}
+    for name, levels in subgroup_levels(study, graphs.variables).items():
+        names = [*study.evaluation.names(name, study.variables[name]), None]
+        columns[f"subgroup_{name}"] = [names[level] for level in levels.tolist()]
+    return columns

@@ -14,6 +14,7 @@ from pydantic import (
     model_validator,
 )
 
+from gnnmed.assessment import Evaluation, Explanation, Uncertainty
 from gnnmed.graphs.base import Builder, Layout, builders
 from gnnmed.models.base import Architecture, architectures
 from gnnmed.options import Options, override, read_toml, validate
@@ -41,11 +42,6 @@ class Consortium(Options):
     """Sites that never train or calibrate: all their patients are in the test part."""
 
 
-class Uncertainty(Options):
-    coverage: float = Field(0.9, gt=0, lt=1)
-    """How often a conformal set should hold the true label."""
-
-
 class Study(Options):
     name: str = Field(min_length=1, max_length=100, pattern=r"^[^\x00-\x1f\x7f]+$")
     target: Annotated[SerializeAsAny[Task], BeforeValidator(tasks.parse)]
@@ -59,6 +55,8 @@ class Study(Options):
     split: Split
     consortium: Consortium = Consortium()
     uncertainty: Uncertainty = Uncertainty()
+    evaluation: Evaluation = Evaluation()
+    explanation: Explanation = Explanation()
 
     @model_validator(mode="before")
     @classmethod
@@ -81,6 +79,8 @@ class Study(Options):
     def _parts_agree(self) -> Self:
         self.target.check(self.layout)
         self.model.check(self.layout)
+        self.uncertainty.check(self.target)
+        self.evaluation.check(self.variables)
         self.model.check_target(self.layout, self.target)
         if self.training.local_steps > 1 and self.privacy.noise == "shared":
             raise ValueError(

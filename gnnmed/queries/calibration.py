@@ -2,36 +2,52 @@
 
 from collections.abc import Mapping
 
+import numpy as np
 import torch
+from scipy.special import ndtri
 from torch import Tensor
 
 from gnnmed.chunks import Chunk
 from gnnmed.privacy.clipping import Vectors
 from gnnmed.queries.base import Claim, Query, Total
 from gnnmed.study import Study
-from gnnmed.tasks.measures import one_hot_bins
+from gnnmed.tasks.histograms import Array, bumps, counts_of, range_noise
+from gnnmed.uncertainty.conformal import scores
 
-_BINS = 20
+_BINS = 40
 
 
 class Calibration(Query):
     name = "calibration"
-    size = _BINS
 
     @classmethod
     def claim(cls, study: Study) -> Claim:
         return Claim("A histogram of how well the model fits, to size its sets", ("calibration",))
 
+    @property
+    def size(self) -> int:
+        return self.network.threshold.numel() * _BINS
+
     def vectors(self, chunk: Chunk, arguments: Mapping[str, Tensor]) -> Vectors:
-        outputs, _ = self.network.eval()(chunk.graphs)
-        bins = one_hot_bins(self.study.target.nonconformity(outputs, chunk.graphs), _BINS)
-        return [chunk.mean(bins * chunk.graphs.labelled[:, None])]
+        misfit, weights = scores(self.network, chunk)
+        return [chunk.sum(weights @ bumps(misfit, _BINS))]
 
     def read(self, total: Total) -> Tensor:
-        """The quantile that split conformal prediction asks for, linear within its bin."""
-        below = torch.cat([torch.zeros(1), total.values.cumsum(0)])
-        wanted = self.study.uncertainty.coverage * (below[-1] + 1)
-        if wanted >= below[-1] or wanted <= 0:
-            return torch.tensor(1.0)
-        at = int((below < wanted).nonzero().max())
-        return (at + (wanted - below[at]) / (below[at + 1] - below[at])) / _BINS
+        counts = counts_of(total.values.view(-1, _BINS).numpy())
+        thresholds = [self._threshold(each, total.noise) for each in counts]
+        return torch.tensor(thresholds).view_as(self.network.threshold)
+
+    def _threshold(self, counts: Array, noise: float) -> float:
+        """The highest score below which split conformal prediction may still lack patients.
+
+        It asks for coverage × (n + 1) of them. Taking the last shortfall, rather than the first
+        sufficiency, means that only the noise at the exact threshold can lead to a lower one.
+        """
+        options = self.study.uncertainty
+        surplus = np.triu(np.ones((_BINS, _BINS + 1)), 1) - options.coverage
+        margin = ndtri(options.assurance) * noise * range_noise(surplus)
+        spare = counts @ surplus - options.coverage - margin
+        if spare[-1] <= 0 or spare[0] >= 0:
+            return 1.0
+        at = np.flatnonzero(spare < 0)[-1]
+        return float(at + spare[at] / (spare[at] - spare[at + 1])) / _BINS

@@ -88,6 +88,15 @@ class Task(Kind):
         return ["label"]
 
     @property
+    def strata(self) -> list[str]:
+        """The classes, if each may have a conformal threshold of its own. `y` says which."""
+        return []
+
+    def undecided(self, outputs: Tensor, threshold: Tensor) -> Tensor | None:
+        """[cases]: whether the conformal set leaves the answer open, so a clinician should look."""
+        return None
+
+    @property
     def tally_unit(self) -> Tensor:
         """[tally_size]: the most that a case adds to each value. Too much only widens intervals."""
         return torch.ones(self.tally_size)

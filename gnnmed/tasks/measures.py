@@ -14,7 +14,7 @@ def one_hot_bins(values: Tensor, bins: int) -> Tensor:
 
 def share(part: float, rest: float) -> float | None:
     """part / (part + rest), for counts that noise may have made negative."""
-    return min(1.0, max(0.0, part / (part + rest))) if part + rest > 1e-6 else None
+    return min(1.0, max(0.0, float(part / (part + rest)))) if part + rest > 1e-3 else None
 
 
 def histogram_auc(negatives: ArrayLike, positives: ArrayLike) -> float | None:

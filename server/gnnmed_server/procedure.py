@@ -7,10 +7,9 @@ from typing import Any
 import torch
 
 from gnnmed.network import Network
-from gnnmed.queries.calibration import Calibration
 from gnnmed.queries.count import Count
-from gnnmed.queries.evaluation import Evaluation
 from gnnmed.queries.moments import Centre, Spread
+from gnnmed_server.assessment import assess
 from gnnmed_server.descent import train
 from gnnmed_server.federation import Federation, RoundLost
 
@@ -40,12 +39,6 @@ def conduct(federation: Federation, *, seed: int) -> Outcome:
 
     recipe = train(federation, network, patients)
 
-    calibration = Calibration(study, network)
-    with suppress(RoundLost):
-        network.threshold.copy_(calibration.read(federation.ask(calibration)))
-    evaluation = Evaluation(study, network)
-    metrics = {}
-    with suppress(RoundLost):
-        metrics = evaluation.read(federation.ask(evaluation))
+    metrics = assess(federation, network, patients)
     released = {**metrics, "training_patients": patients, "recipe": asdict(recipe)}
     return Outcome(network, released | federation.attendance)

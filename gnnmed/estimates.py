@@ -1,0 +1,124 @@
+"""Metrics with their 95 % intervals: from a noised tally, or from exact predictions."""
+
+import math
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, TypedDict
+
+import numpy as np
+import torch
+
+from gnnmed.tasks.base import Task
+from gnnmed.tasks.histograms import Array
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
+
+_DRAWS = 200
+_NOISE_DRAWS = 80
+_LEAST_PATIENTS = 10
+_WIDEST = 0.4
+"""The widest that noise alone may make an interval; as a share of a metric that exceeds one."""
+_MOST_BIAS, _SLIGHT = 0.2, 0.01
+"""How far noise may push a metric one way on average: as a share of it, and outright."""
+
+
+class Tally(TypedDict):
+    values: list[float]
+    noise: float
+    """The standard deviation of the noise in each value."""
+
+
+class Estimate(TypedDict):
+    value: float | None
+    interval: list[float] | None
+    swamped: bool
+    """The noise leaves nothing to read, so there is neither a value nor an interval."""
+
+
+Estimates = dict[str, Estimate]
+
+
+def added(tallies: Sequence[Tally]) -> Tally:
+    """Of separate patients, as in the folds of a cross-validation."""
+    values = np.sum([tally["values"] for tally in tallies], axis=0)
+    return Tally(values=values.tolist(), noise=math.hypot(*(tally["noise"] for tally in tallies)))
+
+
+def values_of(estimates: Estimates) -> dict[str, float | None]:
+    return {name: estimate["value"] for name, estimate in estimates.items()}
+
+
+def from_tally(task: Task, tally: Tally) -> Estimates:
+    """Intervals come from drawing the patients and the noise again, and reading each draw."""
+    values, noise = torch.tensor(tally["values"], dtype=torch.float64), tally["noise"]
+    random = torch.Generator().manual_seed(0)
+
+    def normal(draws: int) -> torch.Tensor:
+        half = torch.randn(draws // 2, len(values), generator=random, dtype=torch.float64)
+        return torch.cat([half, -half])
+
+    read = task.read(values)
+    bias, swamped = dict.fromkeys(read, 0.0), dict.fromkeys(read, False)
+    if noise:
+        again = _columns(read, map(task.read, values + noise * normal(_NOISE_DRAWS)))
+        for name, value in read.items():
+            swamped[name], bias[name] = _swamping(value, again[name])
+    redrawn: dict[str, Array] = {}
+    if not all(swamped.values()):
+        draws = task.resample(values, normal(_DRAWS)) + noise * normal(_DRAWS)
+        redrawn = _columns(read, map(task.read, draws))
+    return {
+        name: Estimate(value=None, interval=None, swamped=swamped[name])
+        if value is None or swamped[name]
+        else Estimate(
+            value=value, interval=_around(value, redrawn[name], bias[name]), swamped=False
+        )
+        for name, value in read.items()
+    }
+
+
+def _swamping(value: float | None, draws: Array) -> tuple[bool, float]:
+    """Whether more noise of the same size would change a value beyond use, and its mean effect."""
+    if value is None or np.isnan(draws).mean() > 0.025:
+        return True, 0.0
+    low, high = np.nanquantile(draws, [0.025, 0.975])
+    bias = float(np.nanmean(draws)) - value
+    wide = high - low > _WIDEST * max(1, abs(value))
+    return bool(wide or abs(bias) > max(_MOST_BIAS * abs(value), _SLIGHT)), bias
+
+
+def _around(value: float, draws: Array, bias: float) -> list[float] | None:
+    """The draws carry the noise's bias twice and the value once, so the interval reaches back."""
+    interval = _percentiles(draws)
+    if interval is None:
+        return None
+    low, high = interval[0] - 2 * max(bias, 0), interval[1] - 2 * min(bias, 0)
+    low = max(low, 0) if interval[0] >= 0 else low
+    high = min(high, 1) if interval[1] <= 1 else high
+    return [min(low, value), max(high, value)]
+
+
+def from_predictions(task: Task, predictions: "DataFrame") -> Estimates:
+    """Exact values, with percentile intervals from resampling patients rather than cases."""
+    exact = task.metrics(predictions)
+    rows = list(predictions.groupby(["site", "patient"]).indices.values())
+    redrawn: dict[str, Array] = {}
+    if len(rows) >= _LEAST_PATIENTS:
+        draws = np.random.default_rng(0).integers(len(rows), size=(_DRAWS, len(rows)))
+        samples = (predictions.take(np.concatenate([rows[at] for at in draw])) for draw in draws)
+        redrawn = _columns(exact, map(task.metrics, samples))
+    return {
+        name: Estimate(value=value, interval=_percentiles(redrawn.get(name)), swamped=False)
+        for name, value in exact.items()
+    }
+
+
+def _columns(names: Iterable[str], draws: Iterable[dict[str, float | None]]) -> dict[str, Array]:
+    rows = list(draws)
+    return {name: np.array([row.get(name) for row in rows], float) for name in names}
+
+
+def _percentiles(draws: Array | None) -> list[float] | None:
+    if draws is None or np.isnan(draws).mean() >= 0.5:
+        return None
+    return np.nanquantile(draws, [0.025, 0.975]).tolist()

@@ -1,0 +1,97 @@
+"""What follows from the probabilities given to a yes-or-no question, exact or binned."""
+
+from typing import NamedTuple, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from gnnmed.tasks.histograms import Array, settled
+from gnnmed.tasks.measures import histogram_auc, share
+
+_RELIABILITY_BINS = 10
+_NOBODY = 1e-3
+
+
+class Curve(NamedTuple):
+    """How many cases were no and yes at each of some rising probabilities."""
+
+    no: Array
+    yes: Array
+    chance: Array
+
+    @classmethod
+    def exact(cls, truth: ArrayLike, chances: ArrayLike) -> Self:
+        chance, rank = np.unique(np.asarray(chances, float), return_inverse=True)
+        yes = np.asarray(truth, float)
+        return cls(np.bincount(rank, 1 - yes), np.bincount(rank, yes), chance)
+
+    @classmethod
+    def binned(cls, counts: ArrayLike) -> Self:
+        """From [2, bins] counts, which may be noised."""
+        no, yes = np.asarray(counts, float)
+        return cls(no, yes, (np.arange(len(no)) + 0.5) / len(no))
+
+    def settled(self) -> "Curve":
+        """With no count below zero, for whatever is not linear in the counts."""
+        if min(self.no.min(initial=0), self.yes.min(initial=0)) >= 0:
+            return self
+        return Curve(settled(self.no), settled(self.yes), self.chance)
+
+    def measures(self) -> dict[str, float | None]:
+        no, yes, chance = self
+        cases, squared = no.sum() + yes.sum(), no @ chance**2 + yes @ (1 - chance) ** 2
+        gap = np.abs(self._by_tenths(yes - (no + yes) * chance)).sum()
+        return {
+            "auc": histogram_auc(no, yes) if min(no.sum(), yes.sum()) > _NOBODY else None,
+            "auprc": self.settled()._average_precision(),
+            "brier": share(float(squared), float(cases - squared)),
+            "calibration_error": share(float(gap), float(cases - gap)),
+        }
+
+    def _average_precision(self) -> float | None:
+        if self.yes.sum() <= _NOBODY:
+            return None
+        found, called = self.yes[::-1].cumsum(), (self.no + self.yes)[::-1].cumsum()
+        return min(1.0, float(self.yes[::-1] @ (found / called.clip(1e-9)) / found[-1]))
+
+    def _by_tenths(self, values: Array) -> Array:
+        tenth = (self.chance * _RELIABILITY_BINS).astype(int).clip(0, _RELIABILITY_BINS - 1)
+        return np.bincount(tenth, values, _RELIABILITY_BINS)
+
+    def confusion(self) -> Array:
+        """[truth, call], where a probability above a half is a call of yes."""
+        called = self.chance > 0.5
+        return np.array([[side[~called].sum(), side[called].sum()] for side in self[:2]])
+
+    def roc(self) -> tuple[Array, Array]:
+        """The false and the true positive rate."""
+        false, true = (np.append(0, side[::-1].cumsum()) for side in self.settled()[:2])
+        return false / max(false[-1], _NOBODY), true / max(true[-1], _NOBODY)
+
+    def reliability(self) -> tuple[Array, Array, Array]:
+        """For each tenth of the scale with cases: its mean probability, rate of yes and size."""
+        no, yes, chance = self.settled()
+        cases, said, seen = map(self._by_tenths, (no + yes, (no + yes) * chance, yes))
+        held = cases > 0.5
+        return said[held] / cases[held], seen[held] / cases[held], cases[held]
+
+    def calls(self) -> tuple[Array, Array, Array]:
+        """The confidence of the calls at each probability, and how many were right and wrong."""
+        no, yes, chance = self.settled()
+        called = chance > 0.5
+        return np.maximum(chance, 1 - chance), np.where(called, yes, no), np.where(called, no, yes)
+
+
+def referral_curve(confidence: Array, right: Array, wrong: Array) -> list[dict[str, float]]:
+    """The accuracy among the cases that are kept, as the least confident are referred."""
+    _, rank = np.unique(-confidence, return_inverse=True)
+    kept, good = (np.append(0, np.bincount(rank, side).cumsum()) for side in (right + wrong, right))
+    if kept[-1] < 1:
+        return []
+    shares = np.arange(9) / 10
+    left = (1 - shares) * kept[-1]
+    accuracy = np.interp(left, kept, good) / left
+    return [
+        {"referred": referred, "accuracy": value}
+        for referred, value in zip(shares.tolist(), accuracy.tolist(), strict=True)
+    ]
