@@ -56,7 +56,9 @@ class Agreement(Options):
 
     @property
     def trainers(self) -> list[str]:
-        """The sites that hold training patients."""
+        """The sites that hold training patients, and make a quorum. All, if none need train."""
+        if self.study.frozen:
+            return sorted(self.roster)
         return sorted(set(self.roster) - set(self.study.consortium.test_only))
 
     @property

@@ -30,8 +30,10 @@ class SavedModel(NamedTuple):
 def guarantee(study: Study, *, seeded: bool = False) -> dict[str, Any]:
     """What a study's releases promise. Seeded noise can be subtracted, and so promises nothing."""
     privacy = study.privacy
+    earlier = study.start.earlier.guarantee if study.start else None
     return {
-        "private": study.private and not seeded,
+        "private": study.private and not seeded and (earlier is None or earlier["private"]),
+        **({"earlier": earlier} if earlier else {}),
         "seeded": seeded,
         "unit": "patient",
         "noise": privacy.noise,
@@ -46,7 +48,11 @@ def model_bytes(model: SavedModel) -> bytes:
     for file in public_files(model.study):
         content = bytearray(file.path.read_bytes())
         tensors[f"public/{file.sha256}"] = torch.frombuffer(content, dtype=torch.uint8)
+    sites = sorted(model.network.site.known.items())
+    for at, (_, correction) in enumerate(sites):
+        tensors |= {f"site/{at}/{part}": value.clone() for part, value in correction.items()}
     metadata = {
+        "sites": json.dumps([name for name, _ in sites]),
         "format": FORMAT,
         "study": model.study.model_dump_json(),
         "guarantee": json.dumps(model.guarantee),
@@ -76,5 +82,11 @@ def load_model(path: Path) -> SavedModel:
         keep_public_file(folder, file["name"], content)
     study = validate(Study, json.loads(metadata["study"]), file=path, context={"folders": [folder]})
     network = Network(study)
-    network.load_state_dict({k: v for k, v in tensors.items() if not k.startswith("public/")})
+    network.load_state_dict({k: v for k, v in tensors.items() if "/" not in k})
+    sites = json.loads(metadata["sites"])
+    network.site.known = {name: {} for name in sites}
+    for key, value in tensors.items():
+        if key.startswith("site/"):
+            _, at, part = key.split("/")
+            network.site.known[sites[int(at)]][part] = value
     return SavedModel(study, network.eval(), json.loads(metadata["guarantee"]))

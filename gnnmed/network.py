@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch_geometric.data import Data
 
+from gnnmed.adaptation.site import Site
 from gnnmed.layers.weights import Weights
 from gnnmed.models.base import Model
 from gnnmed.study import Study
@@ -26,6 +27,7 @@ class Network(nn.Module):
         self.study, self.layout, self.task = study, study.layout, study.target
         self._edges = study.model.edges
         self.model = study.model.build(self.layout, study.target.outputs)
+        self.site = Site(study, self.model)
         shape = (self.layout.nodes or 1, self.layout.features)
         self.register_buffer("centre", torch.zeros(shape))
         self.register_buffer("spread", torch.ones(shape))
@@ -51,6 +53,7 @@ class Network(nn.Module):
         """All the work on `graphs` that depends on buffers but not on weights."""
         graphs = copy.copy(graphs)
         graphs.x = self.standardise(graphs.x)
+        graphs.x = self.site.harmonise(graphs)
         if self.adj is not None:
             graphs.adj = self.adj[None]
         if not self._edges:
@@ -61,11 +64,12 @@ class Network(nn.Module):
         """The outputs for prepared graphs, and the model's penalty for each case."""
         result = self._fresh_model()(graphs)
         outputs, penalty = result if isinstance(result, tuple) else (result, 0.0)
-        return outputs / self.temperature, penalty
+        outputs = outputs / self.temperature
+        return outputs if self.site.offset is None else outputs + self.site.offset, penalty
 
     def loss(self, graphs: Data) -> Tensor:
         """[cases]"""
-        outputs, penalty = self(graphs)
+        outputs, penalty = self.site.aligned(self.model, graphs, lambda: self(graphs))
         return self.task.loss(outputs, graphs) * graphs.labelled + penalty
 
     def _fresh_model(self) -> Model:

@@ -27,6 +27,8 @@ class Plan(dict[str, Allowance]):
     def __init__(self, study: Study) -> None:
         self._study = study
         claims = {name: claim for name, query in queries().items() if (claim := query.claim(study))}
+        if study.frozen:
+            claims = {name: claim for name, claim in claims.items() if "test" in claim.parts}
         privacy = study.privacy
         whole = accounting.budget(privacy.epsilon, privacy.delta) if study.private else 0.0
         for name, claim in claims.items():

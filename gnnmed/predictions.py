@@ -3,12 +3,14 @@
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import pandas as pd
 import torch
 from torch import Tensor
 from torch_geometric.data import Data
 
-from gnnmed.chunks import Chunk, groups, load_chunk
+from gnnmed.adaptation.local import chunks, each_site
+from gnnmed.chunks import Chunk
 from gnnmed.network import Network
 from gnnmed.patients import Patient
 from gnnmed.queries.evaluation import subgroup_levels
@@ -21,9 +23,12 @@ def predict(network: Network, patients: Sequence[Patient]) -> pd.DataFrame:
     """A row for each case: `patient`, `site`, the task's columns, the flags, and `labelled`."""
     network.eval()
     frames = []
-    for group in groups(patients, batched=network.batched):
-        frames.append(_rows(network, load_chunk(group, dense=network.layout.dense)))
-    return pd.concat(frames, ignore_index=True)
+    for own in each_site(network, patients):
+        frames += [_rows(network, chunk) for chunk in chunks(network, own)]
+    rows = pd.concat(frames, ignore_index=True)
+    order = {(patient.id, patient.site): at for at, patient in enumerate(patients)}
+    places = [order[key] for key in zip(rows["patient"], rows["site"], strict=True)]
+    return rows.iloc[np.argsort(places, kind="stable")].reset_index(drop=True)
 
 
 def _rows(network: Network, chunk: Chunk) -> pd.DataFrame:

@@ -16,7 +16,7 @@ PARTS: tuple[Part, ...] = ("train", "calibration", "test")
 class Split(Options):
     salt: str = ""
     """Public. A study that gives none uses its name."""
-    test: float = Field(0.2, gt=0, lt=1)
+    test: float = Field(0.2, ge=0, lt=1)
     calibration: float = Field(0.1, gt=0, lt=1)
     """The share of the patients outside the test part."""
     fold: int = Field(0, ge=0)
@@ -33,6 +33,6 @@ class Split(Options):
         patient = re.sub(r"^.*:[0-9]+#(?=[0-9a-f]{10}$)", "", patient)
         digest = hashlib.sha256(json.dumps([self.salt, patient]).encode()).digest()
         first, second = (int.from_bytes(digest[at : at + 6]) / 2**48 for at in (0, 6))
-        if int(first / self.test) == self.fold:
+        if self.test and int(first / self.test) == self.fold:
             return "test"
         return "calibration" if second < self.calibration else "train"

@@ -14,11 +14,13 @@ from pydantic import (
     model_validator,
 )
 
+from gnnmed.adaptation.options import Adaptation
 from gnnmed.assessment import Evaluation, Explanation, Uncertainty
 from gnnmed.graphs.base import Builder, Layout, builders
 from gnnmed.models.base import Architecture, architectures
 from gnnmed.options import Options, override, read_toml, validate
 from gnnmed.splits import Part, Split
+from gnnmed.start import Start
 from gnnmed.strategies.base import Strategy, strategies
 from gnnmed.tasks.base import Task, tasks
 from gnnmed.training import Training
@@ -52,6 +54,8 @@ class Study(Options):
     """Facts about patients, such as age. Each case carries them in this order, as `variables`."""
     strategy: Annotated[SerializeAsAny[Strategy], BeforeValidator(strategies.parse)]
     training: Training = Field(Training(), validate_default=True)
+    adaptation: Adaptation = Adaptation()
+    start: Start | None = None
     split: Split
     consortium: Consortium = Consortium()
     uncertainty: Uncertainty = Uncertainty()
@@ -60,9 +64,12 @@ class Study(Options):
 
     @model_validator(mode="before")
     @classmethod
-    def _resolve_defaults(cls, data: Any) -> Any:
+    def _resolve_defaults(cls, data: Any, info: ValidationInfo) -> Any:
         if not isinstance(data, dict):
             return data
+        if isinstance(data.get("start"), dict):
+            start = Start.model_validate(data["start"], context=info.context)
+            data = {**start.inherited, **data, "start": start}
         split = data.get("split", {})
         if isinstance(split, dict):
             split = {"salt": str(data.get("name", "")), **split}
@@ -93,6 +100,11 @@ class Study(Options):
                 'shared noise does not protect. Set privacy.noise = "site", or use "fedsgd".'
             )
         self.strategy.check(self.training.local_steps)
+        self.adaptation.check(self)
+        if self.start:
+            self.start.check(self)
+        if not self.split.test and not self.consortium.test_only:
+            raise ValueError("split.test is 0, so name some sites in consortium.test_only.")
         return self
 
     @field_validator("model", mode="before")
@@ -123,6 +135,11 @@ class Study(Options):
     def layout(self) -> Layout:
         """The graphs, as the model must take them."""
         return replace(self.graph.layout, per_node=self.target.per_node)
+
+    @property
+    def frozen(self) -> bool:
+        """Whether the study only evaluates an earlier model."""
+        return self.start is not None and self.start.frozen
 
     @property
     def private(self) -> bool:

@@ -123,6 +123,7 @@ class Door:
 
         kept = self.ledger.memory(terms.study)
         memory = load(kept) if kept else {}
+        study.network.site.settle(self.site, memory)
         values = query.answer(private_sum, arguments, memory)
         words = ring.encode(values, clip=terms.clip, sites=len(terms.sites))
         if not claim.by_site:

@@ -29,8 +29,9 @@ class Count(Query):
         arguments: Mapping[str, Tensor],
         memory: dict[str, Tensor],
     ) -> Tensor:
-        memory["patients"] = private_sum()
-        return memory["patients"]
+        count = private_sum()
+        memory["patients"] = (memory.get("patients", count) + count) / 2  # It is asked in halves.
+        return count
 
     def read(self, total: Total) -> float:
         """A divisor: never so small that noise alone could have set it."""

@@ -45,7 +45,7 @@ class Centre(_Mean):
 
     @classmethod
     def claim(cls, study: Study) -> Claim | None:
-        if study.graph.scaling == "none":
+        if study.graph.scaling == "none" or study.start:
             return None
         return Claim("The mean of each graph feature", ("train",), share=0.08)
 
@@ -61,7 +61,7 @@ class Spread(_Mean):
 
     @classmethod
     def claim(cls, study: Study) -> Claim | None:
-        if study.graph.scaling != "standardise":
+        if study.graph.scaling != "standardise" or study.start:
             return None
         return Claim("The spread of each graph feature", ("train",), share=0.05)
 

@@ -12,6 +12,7 @@ from gnnmed.network import Network
 from gnnmed.queries.gradient import Gradient
 from gnnmed.strategies.base import Updates
 from gnnmed.training import Recipe
+from gnnmed_server.adaptation import refresh_states
 from gnnmed_server.federation import Federation, RoundLost
 
 log = logging.getLogger("gnnmed.coordinator")
@@ -29,7 +30,8 @@ def train(federation: Federation, network: Network, patients: float) -> Recipe:
     optimiser = study.strategy.optimiser(network.parameters(), own)
 
     rate, last = recipe.learning_rate, None
-    for _ in range(recipe.steps):
+    for done in range(recipe.steps):
+        refresh_states(federation, network, done, recipe.steps)
         offered = {
             "rate": torch.tensor(rate),
             "adam": torch.tensor(recipe.optimiser == "adam"),
@@ -63,7 +65,8 @@ def _recipe(federation: Federation, query: Gradient, patients: float) -> Recipe:
     variance = federation.variance(query, len(federation.sites(query)))
     budget = federation.plan[query.name].budget
     signal = patients * math.sqrt(budget / variance) if variance else math.inf
-    network.model.tune(signal=signal, centre=network.centre)
+    if study.start is None:
+        network.model.tune(signal=signal, centre=network.centre)
     recipe = study.model.recipe(network.layout, signal)
     rounds = math.ceil(recipe.steps / study.training.local_steps)
     return study.training.over(replace(recipe, steps=rounds))

@@ -9,6 +9,7 @@ import torch
 from gnnmed.network import Network
 from gnnmed.queries.count import Count
 from gnnmed.queries.moments import Centre, Spread
+from gnnmed_server.adaptation import adapt, inherit
 from gnnmed_server.assessment import assess
 from gnnmed_server.descent import train
 from gnnmed_server.federation import Federation, RoundLost
@@ -27,6 +28,11 @@ def conduct(federation: Federation, *, seed: int) -> Outcome:
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(seed)
         network = Network(study)
+    if study.start:
+        inherit(network, study.start)
+    if study.frozen:
+        released = adapt(federation, network) | assess(federation, network, 0)
+        return Outcome(network, released | federation.attendance)
 
     count = Count(study, network)
     total = federation.ask_in_halves(count)
@@ -37,8 +43,9 @@ def conduct(federation: Federation, *, seed: int) -> Outcome:
             with suppress(RoundLost):
                 buffer.copy_(query.read(federation.ask(query)))
 
+    shift = adapt(federation, network)
     recipe = train(federation, network, patients)
 
     metrics = assess(federation, network, patients)
-    released = {**metrics, "training_patients": patients, "recipe": asdict(recipe)}
+    released = {**metrics, **shift, "training_patients": patients, "recipe": asdict(recipe)}
     return Outcome(network, released | federation.attendance)

@@ -1,0 +1,1 @@
+"""Sites differ. What measures the differences, and what makes up for them."""
