@@ -1,9 +1,11 @@
 """Arguments that several `gnnmed sim` commands take."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 from typer import Argument, Option
+
+from gnnmed.errors import InputError
 
 StudyPath = Annotated[Path, Argument(metavar="STUDY", help="The study file.")]
 CohortPaths = Annotated[list[Path], Argument(metavar="COHORT...", help="Cohort files.")]
@@ -17,4 +19,13 @@ Settings = Annotated[
 ]
 Seed = Annotated[int | None, Option(help="Make the run repeatable, and so not private.")]
 Folds = Annotated[int | None, Option(min=2, max=100, help="Cross-validate over so many folds.")]
+LeaveSiteOut = Annotated[
+    bool, Option("--leave-site-out", help="Test on each site in turn, and train on the others.")
+]
 SkipBroken = Annotated[bool, Option("--skip-broken", help="Leave out files that cannot be read.")]
+
+
+def chosen_folds(folds: int | None, leave_site_out: bool) -> int | Literal["sites"] | None:
+    if folds and leave_site_out:
+        raise InputError("--folds and --leave-site-out exclude each other.", mend="Give one.")
+    return "sites" if leave_site_out else folds

@@ -2,9 +2,11 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Literal
 
 import pandas as pd
 
+from gnnmed.adaptation.local import adapted
 from gnnmed.errors import InputError
 from gnnmed.patients import Patient
 from gnnmed.predictions import predict
@@ -12,6 +14,9 @@ from gnnmed.progress import progress
 from gnnmed.study import Study
 from gnnmed_server.procedure import Outcome
 from gnnmed_sim.consortium import Consortium
+
+Folds = int | Literal["sites"] | None
+"""So many folds by patient, a fold for each site, or the study's own split."""
 
 
 @dataclass(frozen=True)
@@ -27,8 +32,33 @@ def fold_studies(study: Study, folds: int | None) -> list[Study]:
     """A study for each of `folds` test parts, or the study alone with its own split."""
     if folds is None:
         return [study]
+    _require_own_split(study)
     splits = [study.split.model_copy(update={"test": 1 / folds, "fold": k}) for k in range(folds)]
     return [study.model_copy(update={"split": split}) for split in splits]
+
+
+def site_studies(study: Study, patients: Sequence[Patient]) -> list[Study]:
+    """A study for each site, which only tests. The other sites keep no test patients back."""
+    _require_own_split(study)
+    sites = sorted({patient.site for patient in patients})
+    if study.consortium.test_only or len(sites) < 2:
+        rule = "Leaving each site out in turn needs two sites or more, none of which only tests."
+        raise InputError(rule, mend="Use --folds, or remove consortium.test_only.")
+    return [
+        study.model_copy(
+            update={
+                "split": study.split.model_copy(update={"test": 0.0, "fold": fold}),
+                "consortium": study.consortium.model_copy(update={"test_only": [site]}),
+            }
+        )
+        for fold, site in enumerate(sites)
+    ]
+
+
+def _require_own_split(study: Study) -> None:
+    if study.start:
+        rule = "A study with [start] keeps the earlier split, or it would test training patients."
+        raise InputError(rule, mend="Run it without --folds or --leave-site-out.")
 
 
 def run_fold(study: Study, patients: Sequence[Patient], *, seed: int | None = None) -> Fold:
@@ -39,15 +69,16 @@ def run_fold(study: Study, patients: Sequence[Patient], *, seed: int | None = No
     with Consortium(study, patients, seed=seed) as consortium:
         outcome = consortium.run()
         epsilon = consortium.epsilon()
-    predictions = predict(outcome.network, tested)
+    predictions = predict(adapted(outcome.network, patients), tested)
     predictions.insert(2, "fold", study.split.fold)
     return Fold(study, outcome, epsilon, predictions[predictions.pop("labelled")])
 
 
 def run_folds(
-    study: Study, patients: Sequence[Patient], folds: int | None, *, seed: int | None = None
+    study: Study, patients: Sequence[Patient], folds: Folds, *, seed: int | None = None
 ) -> list[Fold]:
-    studies = progress(fold_studies(study, folds), f"Training {study.model.kind}")
+    chosen = site_studies(study, patients) if folds == "sites" else fold_studies(study, folds)
+    studies = progress(chosen, f"Training {study.model.kind}")
     return [run_fold(each, patients, seed=seed) for each in studies]
 
 

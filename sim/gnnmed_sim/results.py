@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from gnnmed.adaptation.local import exact_shift
 from gnnmed.model_file import guarantee
 from gnnmed.plan import Plan
 from gnnmed.report.intervals import headline_interval
@@ -39,6 +40,7 @@ def results(simulation: Simulation) -> dict[str, Any]:
             }
             for site, rows in predictions.groupby("site")
         },
+        "shift": exact_shift(folds[0].outcome.network, built.patients),
         "folds": [
             {"metrics": task.metrics(fold.predictions), "released": fold.outcome.released}
             for fold in folds

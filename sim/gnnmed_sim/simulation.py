@@ -13,7 +13,7 @@ from gnnmed.models.linear import Linear
 from gnnmed.partition import Partition
 from gnnmed.study import Study
 from gnnmed.training import Training
-from gnnmed_sim.folds import Fold, run_folds
+from gnnmed_sim.folds import Fold, Folds, run_folds
 from gnnmed_sim.partitions import partition
 
 
@@ -53,17 +53,16 @@ def built_cohorts(
 
 def linear_baseline(study: Study) -> Study:
     """The same study with the linear model, trained by that model's own defaults."""
-    return study.model_copy(
-        update={"model": Linear(), "training": Training(local_steps=study.training.local_steps)}
-    )
+    training = Training(local_steps=study.training.local_steps)
+    return study.model_copy(update={"model": Linear(), "training": training, "start": None})
 
 
 def simulate(
-    study: Study, built: Built, *, folds: int | None = None, seed: int | None = None
+    study: Study, built: Built, *, folds: Folds = None, seed: int | None = None
 ) -> Simulation:
     runs = run_folds(study, built.patients, folds, seed=seed)
     baseline: list[Fold] | None = runs
-    if not study.graph.layout.dense:
+    if study.frozen or not study.graph.layout.dense:
         baseline = None
     elif linear_baseline(study) != study:
         baseline = run_folds(linear_baseline(study), built.patients, folds, seed=seed)
