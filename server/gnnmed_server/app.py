@@ -1,5 +1,6 @@
 """The Flower ServerApp."""
 
+import zlib
 from collections.abc import Callable
 
 from flwr.app import Context
@@ -16,14 +17,16 @@ def server_app(
     agreement: Agreement,
     finish: Callable[[Outcome], None],
     *,
-    seed: int,
+    seed: int | None = None,
     journal: Journal | None = None,
     watch: Watch | None = None,
 ) -> ServerApp:
+    """Without `seed`, the first weights follow from the study's public salt."""
     app = ServerApp()
+    first = zlib.crc32(agreement.study.split.salt.encode()) if seed is None else seed
 
     @app.main()
     def main(grid: Grid, context: Context) -> None:
-        finish(conduct(Federation(grid, agreement, journal=journal, watch=watch), seed=seed))
+        finish(conduct(Federation(grid, agreement, journal=journal, watch=watch), seed=first))
 
     return app

@@ -1,10 +1,12 @@
 """Which sites are in a round. Calling the roll costs nothing."""
 
+import logging
 import math
 import time
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
+from typing import Protocol
 
 from flwr.app import Message, RecordDict
 from flwr.serverapp import Grid
@@ -16,9 +18,17 @@ from gnnmed.link.codes import Refusal
 from gnnmed.link.flower import may_speak_for
 from gnnmed.link.protocol import Presence, RollCall
 
-PAUSE_SECONDS = 0.2
+log = logging.getLogger("gnnmed.coordinator")
+
+_PAUSE_SECONDS = 0.2
 _ROLL_CALL_SECONDS = 120.0
 _ABSENT = "not connected"
+
+
+class Clock(Protocol):
+    def monotonic(self) -> float: ...
+
+    def sleep(self, seconds: float, /) -> None: ...
 
 
 @dataclass(frozen=True)
@@ -31,6 +41,13 @@ class Watch:
     """Seconds that a round waits for a site which was in the last one."""
     waiting: Callable[[str], None] = lambda why: None
     asking: Callable[[int, str], None] = lambda number, query: None
+    lost: Callable[[str], None] = log.warning
+    clock: Clock = time
+    """A simulator's own, so that its sites can be late without anyone waiting."""
+
+    def pause(self, waited: float) -> None:
+        """Longer as a wait goes on."""
+        self.clock.sleep(min(_PAUSE_SECONDS + waited / 20, 5))
 
 
 def exchange(
@@ -84,12 +101,12 @@ class Attendance:
 
     def call(self, sites: Collection[str], number: int) -> dict[str, int]:
         """The nodes of those of `sites` that will be in a round, once they make a quorum."""
-        quorum, watch, start = self._agreement.quorum, self._watch, time.monotonic()
+        quorum, watch, start = self._agreement.quorum, self._watch, self._watch.clock.monotonic()
         deadline = self._agreement.study.consortium.deadline
         wanted = [site for site in sites if site not in self._barred]
         limit = math.inf if watch.patient else deadline * (len(wanted) >= quorum)
         while True:
-            found, waited = self.find(), time.monotonic() - start
+            found, waited = self.find(), self._watch.clock.monotonic() - start
             present = {site: found[site] for site in wanted if site in found}
             reasons = dict.fromkeys(sites, _ABSENT) | self._excuses | self._barred
             absent = {site: reasons[site] for site in sites if site not in present}
@@ -107,9 +124,4 @@ class Attendance:
                     s: n for s, n in present.items() if self._resting_until.get(s, 0) <= number
                 }
                 return rested if len(rested) >= quorum else present
-            pause(waited)
-
-
-def pause(waited: float) -> None:
-    """Longer as a wait goes on."""
-    time.sleep(min(PAUSE_SECONDS + waited / 20, 5))
+            self._watch.pause(waited)

@@ -1,8 +1,6 @@
 """One round with the sites: call the roll, ask, add up the replies."""
 
-import logging
 import math
-import time
 from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
@@ -22,10 +20,8 @@ from gnnmed.privacy import ring
 from gnnmed.privacy.clipping import LARGEST_CLIP
 from gnnmed.privacy.keystream import Words
 from gnnmed.queries.base import Query, Total
-from gnnmed_server.attendance import Attendance, Watch, exchange, pause
+from gnnmed_server.attendance import Attendance, Watch, exchange
 from gnnmed_server.journal import Journal, Round
-
-log = logging.getLogger("gnnmed.coordinator")
 
 _MENDABLE = (Code.FAILED, Code.CHANGED)
 """Refusals that a site's administrator may put right before the deadline."""
@@ -85,7 +81,7 @@ class Federation:
         self._attendance.expected = terms.sites
         if isinstance(outcome, str):
             self.lost.append(f"Round {self.round} ({query.name}) is lost: {outcome}.")
-            log.warning("%s", self.lost[-1])
+            self._watch.lost(self.lost[-1])
             raise RoundLost(self.lost[-1])
         for site in terms.sites:
             self.rounds_of[site] += 1
@@ -148,13 +144,14 @@ class Federation:
         self, request: Request, nodes: dict[str, int], size: int
     ) -> dict[str, Words] | str:
         """Every site's reply, or why not. One that stays quiet gets the same request again."""
-        content, start = pack(request.terms, request.tensors), time.monotonic()
+        content, start = pack(request.terms, request.tensors), self._watch.clock.monotonic()
         deadline = self.study.consortium.deadline
         words: dict[str, Words] = {}
         waiting = dict.fromkeys(request.terms.sites, "no reply")
+        searched = False
         while True:
             asked = {nodes[site]: site for site in waiting if site in nodes}
-            timeout = max(deadline - (time.monotonic() - start), 0)
+            timeout = max(deadline - (self._watch.clock.monotonic() - start), 0)
             final = []
             for node, reply in exchange(self._grid, content, "release", asked, timeout).items():
                 site = asked[node]
@@ -171,15 +168,16 @@ class Federation:
             why = "; ".join(f"{site}: {waiting[site]}" for site in final or waiting)
             if final:
                 return why
-            if (waited := time.monotonic() - start) >= deadline:
+            if (waited := self._watch.clock.monotonic() - start) >= deadline:
                 for site in waiting:
                     self._attendance.strike(site, self.round)
                 return why
-            if asked or waited > 1:
+            if asked or searched:
                 self._watch.waiting(f"Round {self.round} is held up by {why}.")
-                pause(waited)
+                self._watch.pause(waited)
             found = self._attendance.find(skip=[nodes[site] for site in words])
             nodes |= {site: node for site, node in found.items() if site in waiting}
+            searched = True
 
     def _add(self, terms: Terms, query: Query, replies: dict[str, Words]) -> Total | str:
         words = np.zeros(query.size + 1, "<u8")

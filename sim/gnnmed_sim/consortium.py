@@ -80,7 +80,7 @@ class Consortium:
 
     def run(self) -> Outcome:
         outcomes: list[Outcome] = []
-        seed = int.from_bytes(self._key("weights")[:7])
+        seed = None if self._seed is None else int.from_bytes(self._key("weights")[:7])
         with torch.random.fork_rng(devices=[]):
             torch.manual_seed(int.from_bytes(self._key("dropout")[:7]))
             server_app(self.agreement, outcomes.append, seed=seed)(self.grid, new_context())
