@@ -7,6 +7,7 @@ from torch import Tensor, nn
 from torch_geometric.data import Data
 
 from gnnmed.adaptation.site import Site
+from gnnmed.clusters import sample_clusters
 from gnnmed.layers.weights import Weights
 from gnnmed.models.base import Model
 from gnnmed.study import Study
@@ -69,6 +70,8 @@ class Network(nn.Module):
 
     def loss(self, graphs: Data) -> Tensor:
         """[cases]"""
+        if self.training and self.model.divisible:
+            graphs = sample_clusters(graphs, self.study.training.cluster, self.model.parameters())
         outputs, penalty = self.site.aligned(self.model, graphs, lambda: self(graphs))
         return self.task.loss(outputs, graphs) * graphs.labelled + penalty
 

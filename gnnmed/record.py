@@ -1,7 +1,7 @@
 """One row of a cohort, in the study's terms."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -32,6 +32,8 @@ class Record:
     """0 in a cohort with no table, where `table` is the file that the record was found by."""
     items: Mapping[str, tuple[str, int]] = field(default_factory=dict)
     """For each of `files` that is an .npz of many records: the array, and the position in it."""
+    scanner: Callable[[NDArray[Any]], NDArray[Any]] | None = None
+    """In a simulation, what the site's scanner does to the record's images."""
 
     @property
     def file(self) -> Path:

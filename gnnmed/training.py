@@ -35,6 +35,8 @@ class Training(Options):
     """Steps that a site takes in a round before the weights are averaged."""
     sampling: float = Field(1.0, gt=0, le=1)
     """Each patient's chance of being in a step."""
+    cluster: int = Field(250_000, ge=16)
+    """The most nodes of one sparse graph in a step. A larger one gives a changing part."""
 
     @model_validator(mode="after")
     def _sampled_plans_are_fixed(self) -> Self:

@@ -33,6 +33,8 @@ class Model(nn.Module):
     stateless: ClassVar[bool] = False
     """A promise that running the model changes nothing in it. A model that makes neither promise
     is copied for each patient, so that none leaves a trace for the next."""
+    divisible: ClassVar[bool] = False
+    """Whether it can train on some of a sparse graph's nodes, with the `Operator` among them."""
 
     def prepare(self, graphs: Data) -> Data:
         """Whatever does not depend on the weights. Sites compute it once and keep it."""

@@ -3,14 +3,15 @@
 from pydantic import Field
 from torch import nn
 
+from gnnmed.graphs.base import Layout
 from gnnmed.layers.attention import GraphAttention
 from gnnmed.layers.convolutions import Convolution
-from gnnmed.models.base import architectures
-from gnnmed.models.stacked import Stacked
+from gnnmed.models.base import Model, architectures
+from gnnmed.models.sparse import SparseGAT, StackedOrSparse
 
 
 @architectures.register
-class GAT(Stacked):
+class GAT(StackedOrSparse):
     """GAT (Veličković et al. 2018): learns how much each neighbour matters."""
 
     activation = nn.ELU
@@ -19,6 +20,9 @@ class GAT(Stacked):
     hidden: int = Field(8, ge=1, le=1024)
     """Channels of each head."""
     heads: int = Field(2, ge=1, le=32)
+
+    def sparse(self, layout: Layout, widths: list[int], outputs: int) -> Model:
+        return SparseGAT(layout, widths, outputs, self.dropout, self.heads)
 
     def convolution(self, inputs: int) -> Convolution:
         return GraphAttention(inputs, self.hidden, self.heads)

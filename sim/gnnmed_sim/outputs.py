@@ -36,7 +36,10 @@ def write_outputs(simulation: Simulation, out: Path, *, notice: str = "") -> dic
 def _report(simulation: Simulation, figures: dict[str, Any], notice: str) -> str:
     task, roc = simulation.study.target, None
     if isinstance(task, Classes):
-        runs = {"linear": simulation.baseline, simulation.study.model.kind: simulation.folds}
+        runs = {
+            simulation.baseline_name: simulation.baseline,
+            simulation.study.model.kind: simulation.folds,
+        }
         curves = {
             f"{model}: {name}": curve
             for model, folds in runs.items()

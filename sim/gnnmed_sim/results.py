@@ -31,6 +31,7 @@ def results(simulation: Simulation) -> dict[str, Any]:
             for name in metrics
             if name in released[0]
         },
+        "baseline_model": simulation.baseline_name,
         "baseline": simulation.baseline and task.metrics(all_predictions(simulation.baseline)),
         "by_site": {
             site: {

@@ -3,7 +3,7 @@
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from gnnmed.building import Built, build_patients
@@ -15,6 +15,7 @@ from gnnmed.study import Study
 from gnnmed.training import Training
 from gnnmed_sim.folds import Fold, Folds, run_folds
 from gnnmed_sim.partitions import partition
+from gnnmed_sim.scanners import ScannedCohort, scanners
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,11 @@ class Simulation:
     folds: list[Fold]
     baseline: list[Fold] | None
     seed: int | None
+
+    @property
+    def baseline_name(self) -> str:
+        model = baseline_study(self.study).model
+        return model.kind if model.edges else f"{model.kind} without edges"
 
 
 @contextmanager
@@ -47,7 +53,18 @@ def built_cohorts(
     with tempfile.TemporaryDirectory(prefix="gnnmed-") as store:
         built = build_patients(study, loaded, Path(store), skip_broken=skip_broken)
         if sites := sites or next(filter(None, (c.options.partition for c in loaded)), None):
-            built.patients = partition(built.patients, sites, dense=study.graph.layout.dense)
+            dealt = partition(built.patients, sites, dense=study.graph.layout.dense)
+            if sites.scanners:
+                # The files are checked and dealt out as they are, then built as each site saw them.
+                of_site, pairs = scanners(sites), zip(built.patients, dealt, strict=True)
+                of_patient = {(old.site, old.id): of_site[new.site] for old, new in pairs}
+                seen = [ScannedCohort(**vars(c), scanner_of=of_patient) for c in loaded]
+                for patient in dealt:
+                    patient.file.unlink()
+                again = build_patients(study, seen, Path(store), skip_broken=skip_broken).patients
+                pairs = zip(again, dealt, strict=True)
+                dealt = [replace(patient, id=new.id, site=new.site) for patient, new in pairs]
+            built.patients = dealt
         yield built
 
 
@@ -57,13 +74,20 @@ def linear_baseline(study: Study) -> Study:
     return study.model_copy(update={"model": Linear(), "training": training, "start": None})
 
 
+def baseline_study(study: Study) -> Study:
+    """The linear model or, for anatomy, which it cannot take, the same model without its edges."""
+    if study.layout.dense and not study.layout.patch:
+        return linear_baseline(study)
+    return study.model_copy(update={"model": study.model.model_copy(update={"edges": False})})
+
+
 def simulate(
     study: Study, built: Built, *, folds: Folds = None, seed: int | None = None
 ) -> Simulation:
     runs = run_folds(study, built.patients, folds, seed=seed)
     baseline: list[Fold] | None = runs
-    if study.frozen or not study.graph.layout.dense:
+    if study.frozen:
         baseline = None
-    elif linear_baseline(study) != study:
-        baseline = run_folds(linear_baseline(study), built.patients, folds, seed=seed)
+    elif baseline_study(study) != study:
+        baseline = run_folds(baseline_study(study), built.patients, folds, seed=seed)
     return Simulation(study, built, runs, baseline, seed)

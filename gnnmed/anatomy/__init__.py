@@ -1,0 +1,1 @@
+"""The geometry of volumes, pictures and surfaces, as functions of arrays."""

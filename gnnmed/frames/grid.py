@@ -1,0 +1,101 @@
+"""From cells back to the voxels or pixels of a scan."""
+
+import gzip
+import io
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import nibabel
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from PIL import Image
+from scipy import ndimage
+from torch import Tensor
+
+from gnnmed.anatomy.scans import Grid, resample
+from gnnmed.frames.base import LabelFrame, LabelMap
+from gnnmed.report.overlays import palette, slices_overlay
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class GridFrame(LabelFrame):
+    """The graph is built on a working grid, and its labels are resampled to the scan's own."""
+
+    cell_of: Tensor
+    """Each working voxel's node, or −1 for one that is always background."""
+    picture: Tensor
+    """The working image in 256 greys, for overlays."""
+    working_affine: Tensor
+    affine: Tensor
+    shape: Sequence[int]
+    blur: float = 0.0
+    """In working voxels. Blending the cells' probabilities draws borders finer than a cell."""
+
+    @property
+    def native(self) -> Grid:
+        return Grid(self.shape, self.affine.numpy())
+
+    @property
+    def working(self) -> Grid:
+        return Grid(self.cell_of.shape, self.working_affine.numpy())
+
+    def counts(self, classes: int) -> Tensor:
+        assert self.truth is not None
+        cell_of = self.cell_of.numpy()
+        truth = resample(self.truth.numpy(), self.native, self.working, nearest=True, fill=-1)
+        known = (cell_of >= 0) & (truth >= 0)
+        keys = cell_of[known].astype(np.int64) * classes + truth[known]
+        counts = np.bincount(keys, minlength=(int(cell_of.max()) + 1) * classes)
+        return torch.from_numpy(counts).view(-1, classes).float()
+
+    def spread(self, chances: NDArray[np.float32]) -> Iterator[NDArray[np.float32]]:
+        for index, column in enumerate(chances.T):
+            painted = np.append(column, np.float32(index == 0))[self.cell_of.numpy()]
+            painted = ndimage.gaussian_filter(painted, self.blur, mode="nearest", truncate=3)
+            yield resample(painted, self.working, self.native)
+
+    def border(self, region: NDArray[np.bool_]) -> NDArray[np.float64]:
+        return self.native.world(np.argwhere(region & ~ndimage.binary_erosion(region)))
+
+    def size(self, region: NDArray[np.bool_]) -> float:
+        return float(region.sum() * abs(np.linalg.det(self.native.affine)))
+
+    def files(self, found: LabelMap, classes: Sequence[str]) -> dict[str, bytes]:
+        def shown(values: NDArray[Any]) -> NDArray[Any]:
+            return resample(values, self.native, self.working, nearest=True, fill=0)
+
+        overlay = slices_overlay(self.picture.numpy(), *map(shown, found), classes)
+        return {**map_files(found, self.native), ".overlay.png": overlay}
+
+
+def map_files(found: LabelMap, grid: Grid) -> dict[str, bytes]:
+    """NIfTI for a volume, and PNG for a picture."""
+    if len(grid.shape) == 3:
+        return {
+            ".labels.nii.gz": nifti_bytes(found.labels, grid),
+            ".uncertainty.nii.gz": nifti_bytes(found.uncertainty, grid),
+        }
+    labels = Image.fromarray(found.labels.astype(np.uint8))
+    labels.putpalette((255 * palette(256)).astype(np.uint8).tobytes())
+    uncertainty = Image.fromarray((255 * found.uncertainty).round().astype(np.uint8))
+    return {".labels.png": _png_bytes(labels), ".uncertainty.png": _png_bytes(uncertainty)}
+
+
+def nifti_bytes(values: NDArray[Any], grid: Grid) -> bytes:
+    image = nibabel.Nifti1Image(values, grid.affine)
+    image.set_qform(grid.affine, code="aligned")
+    image.header.set_xyzt_units("mm")
+    return gzip.compress(image.to_bytes(), compresslevel=1, mtime=0)
+
+
+def _png_bytes(image: Image.Image) -> bytes:
+    stream = io.BytesIO()
+    image.save(stream, "PNG")
+    return stream.getvalue()
+
+
+def greys(values: NDArray[Any]) -> Tensor:
+    low, high = float(values.min()), float(values.max())
+    return torch.from_numpy(((values - low) * (255 / (high - low or 1))).astype(np.uint8))

@@ -1,0 +1,137 @@
+"""What models of large sparse graphs share, and the sparse forms of GCN, GraphSAGE and GAT."""
+
+import itertools
+import math
+from abc import abstractmethod
+from typing import ClassVar
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+from torch_geometric.data import Data
+
+from gnnmed.graphs.base import Layout
+from gnnmed.layers.pooling import AttentionPooling, each_case
+from gnnmed.layers.sparse import SparseAttention, operator
+from gnnmed.models.base import Architecture, Model
+from gnnmed.models.stacked import Stacked
+from gnnmed.training import Recipe
+
+
+def sparse_recipe(layout: Layout, signal: float) -> Recipe:
+    """A patient's thousands of labelled nodes agree on a direction, which repays many steps."""
+    steps = min(300.0, max(30.0, signal / 2)) / (1 if layout.per_node else 3)
+    clip = 10.0 if math.isinf(signal) else 0.1
+    return Recipe(round(steps), clip, learning_rate=0.01, optimiser="adam")
+
+
+class SparseArchitecture(Architecture):
+    accepts: ClassVar[tuple[str, ...]] = ("sparse",)
+
+    def recipe(self, layout: Layout, signal: float) -> Recipe:
+        return sparse_recipe(layout, signal)
+
+
+class StackedOrSparse(Stacked):
+    """A stack of convolutions that has a sparse form as well."""
+
+    accepts: ClassVar[tuple[str, ...]] = ("static", "sparse")
+
+    @abstractmethod
+    def sparse(self, layout: Layout, widths: list[int], outputs: int) -> Model: ...
+
+    def build(self, layout: Layout, outputs: int) -> Model:
+        if layout.dense:
+            return super().build(layout, outputs)
+        return self.sparse(layout, [self.hidden] * self.layers, outputs)
+
+    def check(self, layout: Layout) -> None:
+        super().check(layout)
+        if not layout.dense and self.readout != "regions":
+            raise ValueError("Graphs whose size varies are pooled by attention. Remove readout.")
+
+    def recipe(self, layout: Layout, signal: float) -> Recipe:
+        return super().recipe(layout, signal) if layout.dense else sparse_recipe(layout, signal)
+
+
+class SparseModel(Model):
+    """`states` gives [nodes, width]. The read-out maps each node, or else pools them all."""
+
+    batched = False
+    stateless = True
+    divisible = True
+
+    def __init__(self, layout: Layout, width: int, outputs: int) -> None:
+        super().__init__()
+        self.per_node = layout.per_node
+        self.readout = (nn.Linear if self.per_node else AttentionPooling)(width, outputs)
+
+    def states(self, graphs: Data) -> Tensor:
+        raise NotImplementedError
+
+    def forward(self, graphs: Data) -> Tensor:
+        x = self.states(graphs)
+        return self.readout(x) if self.per_node else each_case(self.readout, x, graphs.ptr)
+
+
+def with_operator(graphs: Data, *, loops: bool, symmetric: bool = False) -> Data:
+    """Replace `edge_index` by an `operator`."""
+    edges = graphs.pop("edge_index")
+    graphs.operator = operator(edges, len(graphs.x), loops=loops, symmetric=symmetric)
+    return graphs
+
+
+class SparseGCN(SparseModel):
+    """X ← ReLU(Â·X·W)"""
+
+    copies: ClassVar[int] = 1
+    """Of a node's width that `gather` gives."""
+
+    def __init__(self, layout: Layout, widths: list[int], outputs: int, dropout: float) -> None:
+        super().__init__(layout, widths[-1], outputs)
+        self.dropout = nn.Dropout(dropout)
+        pairs = itertools.pairwise([layout.features, *widths])
+        self.layers = nn.ModuleList(nn.Linear(self.copies * a, b) for a, b in pairs)
+
+    def gather(self, x: Tensor, graphs: Data) -> Tensor:
+        return graphs.operator @ x
+
+    def prepare(self, graphs: Data) -> Data:
+        alone = self.copies == 1
+        graphs.x = self.gather(graphs.x, with_operator(graphs, loops=alone, symmetric=alone))
+        return graphs
+
+    def states(self, graphs: Data) -> Tensor:
+        x = graphs.x
+        for depth, layer in enumerate(self.layers):
+            x = self.dropout(layer(self.gather(x, graphs) if depth else x).relu_())
+        return x
+
+
+class SparseSAGE(SparseGCN):
+    """X ← ReLU([X, mean of the neighbours' X]·W)"""
+
+    copies = 2
+
+    def gather(self, x: Tensor, graphs: Data) -> Tensor:
+        return torch.cat([x, graphs.operator @ x], dim=1)
+
+
+class SparseGAT(SparseModel):
+    def __init__(
+        self, layout: Layout, widths: list[int], outputs: int, dropout: float, heads: int
+    ) -> None:
+        """`widths` are those of one head."""
+        super().__init__(layout, heads * widths[-1], outputs)
+        self.dropout = nn.Dropout(dropout)
+        inputs = [layout.features, *(heads * width for width in widths[:-1])]
+        self.layers = nn.ModuleList(map(SparseAttention, inputs, widths, itertools.repeat(heads)))
+
+    def prepare(self, graphs: Data) -> Data:
+        return with_operator(graphs, loops=True)
+
+    def states(self, graphs: Data) -> Tensor:
+        x = graphs.x
+        for layer in self.layers:
+            x = self.dropout(functional.elu(layer(x, graphs.operator)))
+        return x

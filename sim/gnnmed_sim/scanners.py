@@ -1,0 +1,61 @@
+"""Simulated sites whose scanners differ in contrast, evenness and noise."""
+
+import hashlib
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gnnmed.cohort import Cohort
+from gnnmed.partition import Partition
+from gnnmed.record import Record
+from gnnmed.study import Study
+
+
+@dataclass(frozen=True)
+class Scanner:
+    gamma: float
+    gain: float
+    tilt: tuple[float, ...]
+    """The change in gain from the middle of the image to its edge, along each axis."""
+    noise: float
+    """As a share of the image's range."""
+
+    def __call__(self, values: NDArray[np.float32]) -> NDArray[np.float32]:
+        """[channels, *shape] as this scanner would have acquired it."""
+        low = float(values.min())
+        span = float(np.percentile(values, 99.5)) - low or 1.0
+        image = ((values - low) / span) ** self.gamma
+        for axis, tilt in zip(np.indices(values.shape[1:], sparse=True), self.tilt, strict=False):
+            image *= 1 + tilt * (2 * axis / axis.size - 1)
+        seed = int.from_bytes(hashlib.sha256(np.ascontiguousarray(values)).digest())
+        image += self.noise * np.random.default_rng(seed).standard_normal(image.shape, np.float32)
+        return low + image * (self.gain * span)
+
+
+def scanners(options: Partition) -> dict[str, Scanner]:
+    """Each site's scanner. The sites span every range evenly, each in a different order."""
+    random = np.random.default_rng(options.seed)
+    steps = np.linspace(-1, 1, options.sites)
+    settings = options.scanners * np.stack([random.permutation(steps) for _ in range(6)], axis=1)
+    return {
+        f"site{at}": Scanner(
+            gamma=1.3**gamma,
+            gain=1.5**gain,
+            tilt=tuple(0.1 * each for each in tilt),
+            noise=0.015 * (options.scanners + noise),
+        )
+        for at, (gamma, gain, noise, *tilt) in enumerate(settings.tolist(), 1)
+    }
+
+
+@dataclass(frozen=True)
+class ScannedCohort(Cohort):
+    scanner_of: Mapping[tuple[str, str], Scanner]
+    """By a patient's site and id in the cohort's own files."""
+
+    def records(self, study: Study) -> tuple[list[Record], dict[str, int]]:
+        records, left_out = super().records(study)
+        scanned = [replace(r, scanner=self.scanner_of.get((r.site, r.patient))) for r in records]
+        return scanned, left_out
