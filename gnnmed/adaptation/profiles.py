@@ -38,11 +38,16 @@ class Sums(NamedTuple):
     def mean(self) -> Tensor:
         return self.total / self.patients
 
+    @property
+    def doubt(self) -> float:
+        """The squared relative error of the count."""
+        return self.count_noise / self.patients**2
+
     def error(self, centre: Tensor) -> float:
         """The mean's expected squared distance from `centre`, if the site were like any other."""
         length = min(float(centre.square().sum()), 1)
-        privacy = len(centre) * self.total_noise + length * self.count_noise
-        return privacy / self.patients**2 + (1 - length) / self.patients
+        privacy = len(centre) * self.total_noise / self.patients**2 + length * self.doubt
+        return privacy + (1 - length) / self.patients
 
 
 def together(parts: Collection[Sums]) -> Sums:
@@ -119,11 +124,15 @@ def shift_map(
 
 def _within(sites: Collection[Sums]) -> float:
     """The standard deviation of unit-length sketches about their own site's mean."""
-    between = sum(
-        site.patients * (float(site.mean.square().sum()) - site.error(torch.zeros_like(site.total)))
-        for site in sites
-    )
-    return math.sqrt(min(max(1 - between / sum(site.patients for site in sites), 0.05), 1))
+    patients = sum(site.patients for site in sites)
+    between = doubt = 0.0
+    for site in sites:
+        share, length = site.patients / patients, float(site.mean.square().sum())
+        error = site.error(site.mean)
+        between += share * (length - error)
+        doubt += share**2 * 4 * length * (error / len(site.total) + length * site.doubt)
+    # Where noise leaves it open, err towards a wide spread, and so towards short distances.
+    return math.sqrt(min(max(1 - between + math.sqrt(doubt), 0.01), 1))
 
 
 def _distance(site: Sums, rest: Sums, unit: float, useless: float) -> tuple[float | None, float]:
