@@ -20,6 +20,8 @@ class Task(Kind):
 
     headline: ClassVar[str]
     """The metric that summaries lead with."""
+    lower_is_better: ClassVar[bool] = False
+    """Of the headline."""
     tempered: ClassVar[bool] = False
     """Whether the outputs are logits, which a temperature may scale to lower the `loss`."""
     per_node: ClassVar[bool] = False

@@ -1,11 +1,16 @@
 """Arguments that several `gnnmed sim` commands take."""
 
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Literal, TypeVar
 
 from typer import Argument, Option
 
 from gnnmed.errors import InputError
+
+if TYPE_CHECKING:
+    from pydantic import BaseModel
+
+    from gnnmed_sim.rehearsal import Rehearsal
 
 StudyPath = Annotated[Path, Argument(metavar="STUDY", help="The study file.")]
 CohortPaths = Annotated[list[Path], Argument(metavar="COHORT...", help="Cohort files.")]
@@ -23,6 +28,50 @@ LeaveSiteOut = Annotated[
     bool, Option("--leave-site-out", help="Test on each site in turn, and train on the others.")
 ]
 SkipBroken = Annotated[bool, Option("--skip-broken", help="Leave out files that cannot be read.")]
+PartitionKeys = Annotated[
+    list[str] | None,
+    Option(
+        "--partition", metavar="KEY=VALUE", help="Deal the patients out anew: sites=10, by=label."
+    ),
+]
+FaultKeys = Annotated[
+    list[str] | None,
+    Option("--fault", metavar="KEY=VALUE", help="Plant a fault: absent=0.1, hostile=2."),
+]
+Seeds = Annotated[int, Option(min=1, max=1000, help="Repeat with so many seeds.")]
+Jobs = Annotated[int | None, Option(min=1, help="Runs at a time. By default, one for each core.")]
+
+T = TypeVar("T", bound="BaseModel")
+
+
+def chosen_keys(model: type[T], keys: list[str] | None, flag: str) -> T:
+    from gnnmed.options import override, validate
+
+    content: dict[str, object] = {}
+    for key in keys or []:
+        override(content, key)
+    return validate(model, content, file=flag)
+
+
+def chosen_rehearsal(
+    study: Path,
+    cohorts: list[Path],
+    data: Path | None,
+    settings: list[str] | None,
+    partition: list[str] | None,
+    skip_broken: bool,
+) -> "Rehearsal":
+    from gnnmed.partition import Partition
+    from gnnmed_sim.rehearsal import Rehearsal
+
+    return Rehearsal(
+        study,
+        *cohorts,
+        data=data,
+        settings=settings or [],
+        partition=chosen_keys(Partition, partition, "--partition") if partition else None,
+        skip_broken=skip_broken,
+    )
 
 
 def chosen_folds(folds: int | None, leave_site_out: bool) -> int | Literal["sites"] | None:

@@ -28,10 +28,23 @@ from gnnmed_client.approval import approve
 from gnnmed_client.door import Door
 from gnnmed_client.ledger import Budget, Ledger
 from gnnmed_server.app import server_app
+from gnnmed_server.attendance import Watch
 from gnnmed_server.procedure import Outcome
 from gnnmed_sim.grid import LocalGrid
 
 _FIRST_NODE = 100
+
+
+class _Clock:
+    """Time that passes only when the coordinator waits, and then at once."""
+
+    now = 0.0
+
+    def monotonic(self) -> float:
+        return self.now
+
+    def sleep(self, seconds: float) -> None:
+        self.now += seconds
 
 
 class Consortium:
@@ -83,7 +96,10 @@ class Consortium:
         seed = None if self._seed is None else int.from_bytes(self._key("weights")[:7])
         with torch.random.fork_rng(devices=[]):
             torch.manual_seed(int.from_bytes(self._key("dropout")[:7]))
-            server_app(self.agreement, outcomes.append, seed=seed)(self.grid, new_context())
+            app = server_app(
+                self.agreement, outcomes.append, seed=seed, watch=Watch(clock=_Clock())
+            )
+            app(self.grid, new_context())
         return outcomes[0]
 
     def epsilon(self) -> float | None:

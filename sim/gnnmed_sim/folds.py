@@ -13,7 +13,8 @@ from gnnmed.predictions import predict
 from gnnmed.progress import progress
 from gnnmed.study import Study
 from gnnmed_server.procedure import Outcome
-from gnnmed_sim.consortium import Consortium
+from gnnmed_sim.faults import NO_FAULTS, Faults, troubled_consortium
+from gnnmed_sim.meter import Traffic
 
 Folds = int | Literal["sites"] | None
 """So many folds by patient, a fold for each site, or the study's own split."""
@@ -26,6 +27,8 @@ class Fold:
     epsilon: float | None
     predictions: pd.DataFrame
     """The labelled test cases."""
+    traffic: list[Traffic]
+    checkpoints: dict[int, bytes]
 
 
 def fold_studies(study: Study, folds: int | None) -> list[Study]:
@@ -55,31 +58,46 @@ def site_studies(study: Study, patients: Sequence[Patient]) -> list[Study]:
     ]
 
 
+def split_studies(study: Study, patients: Sequence[Patient], folds: Folds) -> list[Study]:
+    return site_studies(study, patients) if folds == "sites" else fold_studies(study, folds)
+
+
 def _require_own_split(study: Study) -> None:
     if study.start:
         rule = "A study with [start] keeps the earlier split, or it would test training patients."
         raise InputError(rule, mend="Run it without --folds or --leave-site-out.")
 
 
-def run_fold(study: Study, patients: Sequence[Patient], *, seed: int | None = None) -> Fold:
+def run_fold(
+    study: Study,
+    patients: Sequence[Patient],
+    *,
+    seed: int | None = None,
+    faults: Faults = NO_FAULTS,
+) -> Fold:
     tested = [p for p in patients if study.part(p.id, p.site) == "test"]
     if not tested:
         rule = f"None of the {len(patients)} patients falls in test fold {study.split.fold}."
         raise InputError(rule, mend="Use fewer folds or a larger split.test.")
-    with Consortium(study, patients, seed=seed) as consortium:
+    with troubled_consortium(study, patients, faults, seed) as (consortium, grid):
         outcome = consortium.run()
         epsilon = consortium.epsilon()
     predictions = predict(adapted(outcome.network, patients), tested)
     predictions.insert(2, "fold", study.split.fold)
-    return Fold(study, outcome, epsilon, predictions[predictions.pop("labelled")])
+    labelled = predictions[predictions.pop("labelled")]
+    return Fold(study, outcome, epsilon, labelled, list(grid.traffic.values()), grid.checkpoints)
 
 
 def run_folds(
-    study: Study, patients: Sequence[Patient], folds: Folds, *, seed: int | None = None
+    study: Study,
+    patients: Sequence[Patient],
+    folds: Folds,
+    *,
+    seed: int | None = None,
+    faults: Faults = NO_FAULTS,
 ) -> list[Fold]:
-    chosen = site_studies(study, patients) if folds == "sites" else fold_studies(study, folds)
-    studies = progress(chosen, f"Training {study.model.kind}")
-    return [run_fold(each, patients, seed=seed) for each in studies]
+    studies = progress(split_studies(study, patients, folds), f"Training {study.model.kind}")
+    return [run_fold(each, patients, seed=seed, faults=faults) for each in studies]
 
 
 def all_predictions(folds: Sequence[Fold]) -> pd.DataFrame:

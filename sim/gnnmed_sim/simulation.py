@@ -13,6 +13,7 @@ from gnnmed.models.linear import Linear
 from gnnmed.partition import Partition
 from gnnmed.study import Study
 from gnnmed.training import Training
+from gnnmed_sim.faults import NO_FAULTS, Faults
 from gnnmed_sim.folds import Fold, Folds, run_folds
 from gnnmed_sim.partitions import partition
 from gnnmed_sim.scanners import ScannedCohort, scanners
@@ -25,6 +26,7 @@ class Simulation:
     folds: list[Fold]
     baseline: list[Fold] | None
     seed: int | None
+    faults: Faults
 
     @property
     def baseline_name(self) -> str:
@@ -82,12 +84,17 @@ def baseline_study(study: Study) -> Study:
 
 
 def simulate(
-    study: Study, built: Built, *, folds: Folds = None, seed: int | None = None
+    study: Study,
+    built: Built,
+    *,
+    folds: Folds = None,
+    seed: int | None = None,
+    faults: Faults = NO_FAULTS,
 ) -> Simulation:
-    runs = run_folds(study, built.patients, folds, seed=seed)
+    runs = run_folds(study, built.patients, folds, seed=seed, faults=faults)
     baseline: list[Fold] | None = runs
     if study.frozen:
         baseline = None
     elif baseline_study(study) != study:
-        baseline = run_folds(baseline_study(study), built.patients, folds, seed=seed)
-    return Simulation(study, built, runs, baseline, seed)
+        baseline = run_folds(baseline_study(study), built.patients, folds, seed=seed, faults=faults)
+    return Simulation(study, built, runs, baseline, seed, faults)

@@ -2,42 +2,34 @@
 
 import typer
 
-from gnnmed_sim.arguments import (
-    CohortPaths,
-    DataFolder,
-    Folds,
-    LeaveSiteOut,
-    Out,
-    Seed,
-    Settings,
-    SkipBroken,
-    StudyPath,
-    chosen_folds,
-)
+from gnnmed_sim import arguments
 
 app = typer.Typer()
 
 
 @app.command()
 def run(
-    study_file: StudyPath,
-    cohorts: CohortPaths,
-    out: Out,
-    data: DataFolder = None,
-    settings: Settings = None,
-    seed: Seed = None,
-    folds: Folds = None,
-    leave_site_out: LeaveSiteOut = False,
-    skip_broken: SkipBroken = False,
+    study: arguments.StudyPath,
+    cohorts: arguments.CohortPaths,
+    out: arguments.Out,
+    data: arguments.DataFolder = None,
+    settings: arguments.Settings = None,
+    seed: arguments.Seed = None,
+    folds: arguments.Folds = None,
+    leave_site_out: arguments.LeaveSiteOut = False,
+    partition: arguments.PartitionKeys = None,
+    fault: arguments.FaultKeys = None,
+    skip_broken: arguments.SkipBroken = False,
 ) -> None:
     """Run a study on cohorts that are all on this machine."""
-    from gnnmed.study import load_study
+    from gnnmed_sim.faults import Faults
     from gnnmed_sim.outputs import summary, write_outputs
-    from gnnmed_sim.simulation import built_cohorts, simulate
 
-    scheme = chosen_folds(folds, leave_site_out)
-    study = load_study(study_file, data=data, settings=settings or [], run_files=True)
-    out.mkdir(parents=True, exist_ok=True)
-    with built_cohorts(study, cohorts, data=data, skip_broken=skip_broken) as built:
-        figures = write_outputs(simulate(study, built, folds=scheme, seed=seed), out)
+    scheme = arguments.chosen_folds(folds, leave_site_out)
+    faults = arguments.chosen_keys(Faults, fault, "--fault")
+    with arguments.chosen_rehearsal(
+        study, cohorts, data, settings, partition, skip_broken
+    ) as rehearsal:
+        out.mkdir(parents=True, exist_ok=True)
+        figures = write_outputs(rehearsal.run(folds=scheme, seed=seed, faults=faults), out)
     typer.echo(summary(figures, out))

@@ -1,0 +1,77 @@
+"""A study with its cohorts, ready to be run, swept, compared and audited."""
+
+import json
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any, Self
+
+from gnnmed.building import Built
+from gnnmed.partition import Partition
+from gnnmed.study import Study, load_study
+from gnnmed_sim.faults import NO_FAULTS, Faults
+from gnnmed_sim.folds import Folds
+from gnnmed_sim.simulation import Simulation, built_cohorts, simulate
+
+Settings = Mapping[str, Any] | Sequence[str]
+"""Keys of the study with their values, or the same as `KEY=VALUE` text."""
+
+
+def as_text(settings: Settings) -> list[str]:
+    if isinstance(settings, Mapping):
+        return [f"{key}={json.dumps(value, ensure_ascii=False)}" for key, value in settings.items()]
+    return list(settings)
+
+
+class Rehearsal:
+    """Use it in a `with` block. Graphs are built once, and deleted when the block ends."""
+
+    def __init__(
+        self,
+        study: Path | str,
+        *cohorts: Path | str,
+        data: Path | str | None = None,
+        settings: Settings = (),
+        partition: Partition | None = None,
+        skip_broken: bool = False,
+    ) -> None:
+        self.path, self.settings = Path(study), as_text(settings)
+        self.data = None if data is None else Path(data)
+        self._cohorts = [Path(cohort) for cohort in cohorts]
+        self._partition, self._skip_broken = partition, skip_broken
+        self._built: dict[str, Built] = {}
+        self._stack = ExitStack()
+
+    def study(self, settings: Settings = ()) -> Study:
+        laid = [*self.settings, *as_text(settings)]
+        return load_study(self.path, data=self.data, settings=laid, run_files=True)
+
+    def built(self, study: Study) -> Built:
+        recipe = study.model_dump_json(include={"graph", "target", "variables", "include"})
+        if recipe not in self._built:
+            building = built_cohorts(
+                study,
+                self._cohorts,
+                data=self.data,
+                skip_broken=self._skip_broken,
+                sites=self._partition,
+            )
+            self._built[recipe] = self._stack.enter_context(building)
+        return self._built[recipe]
+
+    def run(
+        self,
+        settings: Settings = (),
+        *,
+        folds: Folds = None,
+        seed: int | None = None,
+        faults: Faults = NO_FAULTS,
+    ) -> Simulation:
+        study = self.study(settings)
+        return simulate(study, self.built(study), folds=folds, seed=seed, faults=faults)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._stack.close()
