@@ -11,10 +11,19 @@ from torch import Tensor
 from torch.nn import functional
 
 
+def _unit_columns(series: Tensor) -> Tensor:
+    varies = series.amax(0) > series.amin(0)
+    return functional.normalize((series - series.mean(0)) * varies, dim=0, eps=1e-300)
+
+
+def standard_scores(series: Tensor) -> Tensor:
+    """[time, regions], each with mean zero and, unless it is constant, variance one."""
+    return _unit_columns(series) * len(series) ** 0.5
+
+
 def correlation(series: Tensor) -> Tensor:
     """[time, regions] → Pearson's r, [regions, regions]."""
-    varies = series.amax(0) > series.amin(0)
-    unit = functional.normalize((series - series.mean(0)) * varies, dim=0, eps=1e-300)
+    unit = _unit_columns(series)
     return (unit.T @ unit).fill_diagonal_(1)
 
 

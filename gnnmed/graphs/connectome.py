@@ -1,5 +1,6 @@
 """Functional connectomes: a node for each region, whose features are its connectivity."""
 
+from functools import cached_property
 from pathlib import Path
 from typing import Literal, Self
 
@@ -9,28 +10,35 @@ from torch import Tensor
 from torch_geometric.data import Data
 
 from gnnmed.errors import InputError
-from gnnmed.graphs.base import Builder, Layout, builders
-from gnnmed.graphs.connectivity import MEASURES, correlation
+from gnnmed.graphs.base import Builder, Layout, builders, fingerprints
+from gnnmed.graphs.connectivity import MEASURES, correlation, standard_scores
 from gnnmed.layers.adjacency import strongest
-from gnnmed.options import Options
+from gnnmed.notes import note
 from gnnmed.public_file import PublicFile
-from gnnmed.readers.arrays import read_matrix
-from gnnmed.readers.atlas import region_centres
+from gnnmed.readers.atlas import read_atlas
+from gnnmed.readers.bold import BoldReading, Regions, Run, runs
 from gnnmed.record import Record
+from gnnmed.signals.cleaning import Cleaning
 
-
-class ConnectomeReading(Options):
-    holds: Literal["series", "matrix"] = "series"
+_MOST_VALUES = 1 << 26
 
 
 @builders.register
 class Connectome(Builder):
-    Reading = ConnectomeReading
+    Reading = BoldReading
 
     kind: str = "connectome"
     regions: int = Field(ge=2, le=2000)
     atlas: PublicFile | None = None
-    measure: Literal["log", "pearson", "partial"] = "log"
+    names: list[str] = []
+    """Of the regions, in order. Files that name their columns are matched to them."""
+    cleaning: Cleaning = Cleaning()
+    measure: Literal["log", "pearson", "partial", "series"] = "log"
+    """`series` keeps the signal itself, cut into cases of `steps` time points."""
+    steps: int | None = Field(None, ge=2, le=2000)
+    """Windows, spread evenly over the scan, that make a graph over time."""
+    window: int = Field(30, ge=3)
+    """Time points in each of them."""
     edges: Literal["distance", "top_k", "threshold"] | None = None
     """By default `distance` with an atlas, and `top_k` without."""
     neighbours: int = Field(10, ge=1)
@@ -41,21 +49,41 @@ class Connectome(Builder):
     """Measure distance with the hemispheres folded together, so that twin regions are linked."""
 
     @model_validator(mode="after")
-    def _distance_has_atlas(self) -> Self:
+    def _keys_agree(self) -> Self:
         if self.edges == "distance" and self.atlas is None:
             raise ValueError('edges = "distance" needs an atlas. Add one, or use "top_k".')
+        if self.names and len({name.casefold() for name in self.names}) != self.regions:
+            raise ValueError(
+                f"names must hold {self.regions} different names, one for each region."
+            )
+        if self.measure == "series" and not self.steps:
+            raise ValueError('measure = "series" needs steps, the time points in a case.')
+        if self.measure != "series" and (self.steps or 1) * self.regions**2 > _MOST_VALUES:
+            raise ValueError(f"A graph may hold {_MOST_VALUES:,} values. Use fewer steps.")
         return self
+
+    @cached_property
+    def _regions(self) -> Regions:
+        return Regions(self.regions, self.names, self.atlas and read_atlas(self.atlas.path))
 
     def describe(self) -> Layout:
         positions = adj = None
-        if self.atlas:
-            positions = torch.from_numpy(region_centres(self.atlas.path)).float()
+        if self.atlas and self._regions.atlas:
+            positions = torch.from_numpy(self._regions.atlas.centres()).float()
             if len(positions) != self.regions:
                 rule = f"The atlas has {len(positions)} regions, not {self.regions}."
                 raise InputError(rule, file=self.atlas.path, mend="Mend graph.regions.")
             if self.edges in (None, "distance"):
                 adj = self._kernel(positions)
-        return Layout(self.regions, self.regions, adj=adj, positions=positions, symmetric=True)
+        return Layout(
+            self.regions,
+            1 if self.measure == "series" else self.regions,
+            self.steps,
+            adj=adj,
+            positions=positions,
+            names=tuple(self.names),
+            symmetric=not self.steps,
+        )
 
     def _kernel(self, positions: Tensor) -> Tensor:
         if self.mirror:
@@ -63,27 +91,68 @@ class Connectome(Builder):
         squared = (positions[:, None] - positions).square().sum(-1) / self.bandwidth**2
         return ((-squared / 2).exp() * (squared < 9)).fill_diagonal_(0)
 
-    def build(self, record: Record) -> list[Data]:
-        values = torch.from_numpy(read_matrix(record.file))
-        read = self._from_series if record.reading.holds == "series" else self._from_matrix
-        matrix = read(values, record.file)
-        strength = matrix.abs().fill_diagonal_(0).float()
-        if not strength.any():
-            raise InputError("No two regions vary together.", file=record.file, mend="Check it.")
-        x = MEASURES[self.measure](matrix).fill_diagonal_(0)
-        graph = Data(x=(x / x.square().mean().sqrt()).float())
-        if self.edges == "threshold":
-            graph.adj = strength * (strength > self.threshold)
-        elif self.layout.adj is None:
-            graph.adj = strongest(strength, self.neighbours)
-        return [graph]
+    def sources(self, record: Record) -> list[Path]:
+        return [path for run in runs(record) for path in run if path]
 
-    def _from_series(self, series: Tensor, file: Path) -> Tensor:
+    def build(self, record: Record) -> list[Data]:
+        cases, scans = [], []
+        for run in runs(record):
+            own = self._from_run(run, record.reading)
+            if (scan := fingerprints(own)[0]) not in scans:
+                cases += own
+                scans.append(scan)
+        cases[0].scans = scans
+        return cases
+
+    def _from_run(self, run: Run, reading: BoldReading) -> list[Data]:
+        found, seconds = self._regions.read(run, reading)
+        values = torch.from_numpy(found)
+        if reading.holds == "series":
+            values = self._checked_series(values, run.scan)
+            if self.cleaning != Cleaning():
+                clean = self.cleaning.apply(values.numpy(), run.scan, run.confounds, seconds)
+                values = torch.from_numpy(clean)
+            matrix = correlation(values)
+        elif self.steps or self.cleaning != Cleaning():
+            rule = "The study's windows or cleaning need time series, not a matrix."
+            raise InputError(rule, file=run.scan, mend="Give the series.")
+        else:
+            values = values.tanh() if reading.holds == "fisher_z" else values
+            matrix = self._checked_matrix(values, run.scan)
+        strength = matrix.abs().fill_diagonal_(0).float()
+        _note_empty(~strength.any(0), run.scan)
+        edges = {}
+        if self.edges == "threshold":
+            edges["adj"] = strength * (strength > self.threshold)
+        elif self.layout.adj is None:
+            edges["adj"] = strongest(strength, self.neighbours)
+        features = self._over_time(values, run.scan) if self.steps else [self._measured(matrix)]
+        return [Data(x=x, **edges) for x in features]
+
+    def _measured(self, matrix: Tensor) -> Tensor:
+        x = MEASURES[self.measure](matrix).fill_diagonal_(0)
+        return (x / x.square().mean().sqrt().clamp(min=1e-12)).float()
+
+    def _over_time(self, series: Tensor, file: Path) -> list[Tensor]:
+        """Each case's [regions, steps, features]."""
+        assert self.steps
+        needed = self.steps if self.measure == "series" else self.window + self.steps - 1
+        if len(series) < needed:
+            rule = f"The study's windows need {needed} time points, not {len(series)}."
+            raise InputError(rule, file=file, mend="Exclude the scan.")
+        if self.measure == "series":
+            scores = standard_scores(series).float()
+            return list(scores.unfold(0, self.steps, self.steps)[..., None])
+        starts = torch.linspace(0, len(series) - self.window, self.steps).round().long()
+        windows = [correlation(series[start : start + self.window]) for start in starts]
+        return [torch.stack([self._measured(window) for window in windows], dim=1)]
+
+    def _checked_series(self, series: Tensor, file: Path) -> Tensor:
         points, regions = series.shape
         if regions != self.regions:
             mend = "Check that it was made with the study's atlas."
             if points == self.regions:
-                mend = "It looks transposed: save it with a row for each time point."
+                mend = "It looks transposed: check the key transposed in the cohort file."
             rule = f"The series has {regions} columns, but the study has {self.regions} regions."
             raise InputError(rule, file=file, mend=mend)
         if points == regions and torch.allclose(series, series.T, atol=1e-4, equal_nan=True):
@@ -96,9 +165,9 @@ class Connectome(Builder):
             point, region = (~series.isfinite()).nonzero()[0].add(1).tolist()
             place = f"time point {point}, region {region}"
             raise InputError("The value is not a finite number.", file=file, place=place)
-        return correlation(series)
+        return series
 
-    def _from_matrix(self, matrix: Tensor, file: Path) -> Tensor:
+    def _checked_matrix(self, matrix: Tensor, file: Path) -> Tensor:
         if matrix.shape != (self.regions, self.regions):
             rule = f"The matrix is {len(matrix)} × {matrix.shape[1]}, not {self.regions} square."
             raise InputError(rule, file=file, mend='For time series, set holds = "series".')
@@ -106,6 +175,15 @@ class Connectome(Builder):
         if not torch.allclose(matrix, matrix.T, atol=1e-3):
             raise InputError("The matrix is not symmetric.", file=file, mend="Save both halves.")
         if matrix.abs().max() > 1.001:
-            mend = "Save correlations; tanh turns Fisher's z into them."
+            mend = 'Save correlations or, if these are Fisher\'s z, set holds = "fisher_z".'
             raise InputError("The matrix has values beyond ±1.", file=file, mend=mend)
         return matrix
+
+
+def _note_empty(empty: Tensor, file: Path) -> None:
+    if empty.all():
+        raise InputError("No two regions vary together.", file=file, mend="Check it.")
+    if numbers := (empty.nonzero()[:, 0] + 1).tolist():
+        listed = ", ".join(map(str, numbers[:10])) + ", …" * (len(numbers) > 10)
+        rule = f"{len(numbers)} of {len(empty)} regions are empty or constant ({listed})."
+        note(rule, file=file, mend="They keep their place, with no connections.")

@@ -1,0 +1,1 @@
+"""The mathematics of time series: cleaning, spectra, coupling and epochs."""
