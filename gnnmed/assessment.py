@@ -1,12 +1,15 @@
 """The tables of a study that say how its finished model is calibrated, tested and explained."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from itertools import pairwise
 from typing import Literal
 
+import torch
 from pydantic import Field
+from torch import nn
 
 from gnnmed.errors import nearest
+from gnnmed.explanations.attention import NO_ATTENTION, attention_layers
 from gnnmed.options import Options
 from gnnmed.tasks.base import Task
 from gnnmed.variables import Variable
@@ -17,13 +20,15 @@ Method = Literal["integrated_gradients", "grad_cam", "attention", "gnnexplainer"
 class Uncertainty(Options):
     coverage: float = Field(0.9, gt=0, lt=1)
     """How often a conformal set should hold the true label."""
-    assurance: float = Field(0.5, ge=0.5, lt=1)
-    """The least chance that the noised threshold is as cautious as the exact one would be."""
+    assurance: float = Field(0.65, ge=0.5, lt=1)
+    """The chance that the noised threshold is as cautious as the exact one would be."""
     classwise: bool = False
     """Give each class its own threshold, so that the coverage holds for each."""
     local: bool = False
     """In a simulation, let each site size its sets on its own calibration patients."""
     temperature: bool = True
+    ensemble: int = Field(1, ge=1, le=32)
+    """How many models to train side by side, on the one budget."""
     passes: int = Field(20, ge=2, le=1000)
     """Of Monte Carlo dropout, for a model that has dropout."""
     refer_below: float | None = Field(None, gt=0, le=1)
@@ -79,3 +84,9 @@ class Explanation(Options):
     method: Method = "integrated_gradients"
     share: float = Field(0.3, ge=0.05, le=0.5)
     """Of the test part's budget."""
+
+    def check(self, build: Callable[[], nn.Module]) -> None:
+        if self.method == "attention":
+            with torch.random.fork_rng(devices=[]):
+                if not attention_layers(build()):
+                    raise ValueError(f"explanation.method: {NO_ATTENTION}")

@@ -18,7 +18,7 @@ _NOISE_DRAWS = 80
 _LEAST_PATIENTS = 10
 _WIDEST = 0.4
 """The widest that noise alone may make an interval; as a share of a metric that exceeds one."""
-_MOST_BIAS, _SLIGHT = 0.2, 0.01
+_MOST_BIAS, _SLIGHT = 0.08, 0.015
 """How far noise may push a metric one way on average: as a share of it, and outright."""
 
 
@@ -88,13 +88,12 @@ def _swamping(value: float | None, draws: Array) -> tuple[bool, float]:
 
 
 def _around(value: float, draws: Array, bias: float) -> list[float] | None:
-    """The draws carry the noise's bias twice and the value once, so the interval reaches back."""
+    """Noise inflates some errors, in the draws twice over, so their interval reaches back."""
     interval = _percentiles(draws)
     if interval is None:
         return None
-    low, high = interval[0] - 2 * max(bias, 0), interval[1] - 2 * min(bias, 0)
+    low, high = interval[0] - 2 * max(bias, 0), interval[1]
     low = max(low, 0) if interval[0] >= 0 else low
-    high = min(high, 1) if interval[1] <= 1 else high
     return [min(low, value), max(high, value)]
 
 

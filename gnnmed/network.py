@@ -11,6 +11,7 @@ from gnnmed.clusters import sample_clusters
 from gnnmed.layers.weights import Weights
 from gnnmed.models.base import Model
 from gnnmed.study import Study
+from gnnmed.uncertainty.ensemble import Ensemble
 
 
 class Network(nn.Module):
@@ -27,7 +28,10 @@ class Network(nn.Module):
         super().__init__()
         self.study, self.layout, self.task = study, study.layout, study.target
         self._edges = study.model.edges
-        self.model = study.model.build(self.layout, study.target.outputs)
+        size, outputs = study.uncertainty.ensemble, study.target.outputs
+        members = [study.model.build(self.layout, outputs) for _ in range(size)]
+        bagged = self.layout.dense and not study.private
+        self.model = Ensemble(members, bagged=bagged) if size > 1 else members[0]
         self.site = Site(study, self.model)
         shape = (self.layout.nodes or 1, self.layout.features)
         self.register_buffer("centre", torch.zeros(shape))
@@ -52,6 +56,10 @@ class Network(nn.Module):
 
     def prepare(self, graphs: Data) -> Data:
         """All the work on `graphs` that depends on buffers but not on weights."""
+        return self.ready(self.inputs(graphs))
+
+    def inputs(self, graphs: Data) -> Data:
+        """Graphs as built → as the model is given them, with the mean patient at zero."""
         graphs = copy.copy(graphs)
         graphs.x = self.standardise(graphs.x)
         graphs.x = self.site.harmonise(graphs)
@@ -59,11 +67,15 @@ class Network(nn.Module):
             graphs.adj = self.adj[None]
         if not self._edges:
             _cut_edges(graphs)
-        return self._fresh_model().prepare(graphs)
+        return graphs
 
-    def forward(self, graphs: Data) -> tuple[Tensor, Tensor | float]:
+    def ready(self, inputs: Data) -> Data:
+        return self._fresh_model().prepare(inputs)
+
+    def forward(self, graphs: Data, member: int | None = None) -> tuple[Tensor, Tensor | float]:
         """The outputs for prepared graphs, and the model's penalty for each case."""
-        result = self._fresh_model()(graphs)
+        model = self._fresh_model()
+        result = (model if member is None else model.members[member])(graphs)
         outputs, penalty = result if isinstance(result, tuple) else (result, 0.0)
         outputs = outputs / self.temperature
         return outputs if self.site.offset is None else outputs + self.site.offset, penalty
@@ -72,7 +84,11 @@ class Network(nn.Module):
         """[cases]"""
         if self.training and self.model.divisible:
             graphs = sample_clusters(graphs, self.study.training.cluster, self.model.parameters())
-        outputs, penalty = self.site.aligned(self.model, graphs, lambda: self(graphs))
+        losses = [self._member_loss(graphs, at) for at in range(len(self.model.members))]
+        return (torch.stack(losses, dim=1) * graphs.get("bag", 1)).sum(1)
+
+    def _member_loss(self, graphs: Data, member: int) -> Tensor:
+        outputs, penalty = self.site.aligned(self.model, graphs, lambda: self(graphs, member))
         return self.task.loss(outputs, graphs) * graphs.labelled + penalty
 
     def _fresh_model(self) -> Model:

@@ -47,6 +47,8 @@ class Start(Options):
                 f"A study that starts from {self.model.name} keeps its {' and '.join(changed)}, "
                 "so that the weights fit and no training patient is tested. Leave the table out."
             )
+        if study.uncertainty.ensemble != (size := self.earlier.study.uncertainty.ensemble):
+            raise ValueError(f"Set uncertainty.ensemble = {size}, as in {self.model.name}.")
         if trained := set(study.consortium.test_only) & set(self.earlier.network.site.known):
             raise ValueError(
                 f'"{min(trained)}" trained {self.model.name}, so only its test patients can test '

@@ -88,6 +88,12 @@ class Study(Options):
         self.model.check(self.layout)
         self.uncertainty.check(self.target)
         self.evaluation.check(self.variables)
+        self.explanation.check(lambda: self.model.build(self.layout, self.target.outputs))
+        if self.uncertainty.ensemble > 1 and self.adaptation.states != "none":
+            raise ValueError(
+                "An ensemble's members have different states, so adaptation.states cannot align "
+                "them. Remove it or uncertainty.ensemble."
+            )
         self.model.check_target(self.layout, self.target)
         if self.training.local_steps > 1 and self.privacy.noise == "shared":
             raise ValueError(

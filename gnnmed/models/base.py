@@ -36,6 +36,11 @@ class Model(nn.Module):
     divisible: ClassVar[bool] = False
     """Whether it can train on some of a sparse graph's nodes, with the `Operator` among them."""
 
+    @property
+    def members(self) -> list["Model"]:
+        """The models that each have a loss of their own: more than one in an ensemble."""
+        return [self]
+
     def prepare(self, graphs: Data) -> Data:
         """Whatever does not depend on the weights. Sites compute it once and keep it."""
         return graphs

@@ -11,7 +11,7 @@ from gnnmed.chunks import Chunk
 from gnnmed.privacy.clipping import Vectors
 from gnnmed.queries.base import Claim, Query, Total
 from gnnmed.study import Study
-from gnnmed.tasks.histograms import Array, bumps, counts_of, range_noise
+from gnnmed.tasks.histograms import Array, bumps, counts_of, range_noise, settled
 from gnnmed.uncertainty.conformal import scores
 
 _BINS = 40
@@ -33,16 +33,12 @@ class Calibration(Query):
         return [chunk.sum(weights @ bumps(misfit, _BINS))]
 
     def read(self, total: Total) -> Tensor:
-        counts = counts_of(total.values.view(-1, _BINS).numpy())
+        counts = settled(counts_of(total.values.view(-1, _BINS).numpy()))
         thresholds = [self._threshold(each, total.noise) for each in counts]
         return torch.tensor(thresholds).view_as(self.network.threshold)
 
     def _threshold(self, counts: Array, noise: float) -> float:
-        """The highest score below which split conformal prediction may still lack patients.
-
-        It asks for coverage × (n + 1) of them. Taking the last shortfall, rather than the first
-        sufficiency, means that only the noise at the exact threshold can lead to a lower one.
-        """
+        """The score with coverage × (n + 1) patients below it, and a margin for the noise."""
         options = self.study.uncertainty
         surplus = np.triu(np.ones((_BINS, _BINS + 1)), 1) - options.coverage
         margin = ndtri(options.assurance) * noise * range_noise(surplus)

@@ -1,12 +1,14 @@
 """Conformal scores, and the exact thresholds that a site can work out for itself."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
-from gnnmed.chunks import Chunk, groups, load_chunk
+from gnnmed.adaptation.local import chunks, each_site
+from gnnmed.chunks import Chunk
 from gnnmed.network import Network
 from gnnmed.patients import Patient
 
@@ -33,9 +35,8 @@ def exact_threshold(network: Network, patients: Sequence[Patient], coverage: flo
     """
     strata = network.threshold.numel()
     misfits, weights = [torch.ones(1)], [torch.ones(strata, 1)]  # The patient who is yet to come.
-    for group in groups(patients, batched=network.batched):
-        chunk = load_chunk(group, dense=network.layout.dense)
-        misfit, weight = scores(network, Chunk(group, network.prepare(chunk.graphs), chunk.owner))
+    for chunk in (c for own in each_site(network, patients) for c in chunks(network, own)):
+        misfit, weight = scores(network, replace(chunk, graphs=network.prepare(chunk.graphs)))
         misfits.append(misfit.flatten())
         weights.append(weight.transpose(0, 1).flatten(1))
     rising, order = torch.cat(misfits).sort()

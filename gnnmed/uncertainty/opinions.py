@@ -16,13 +16,16 @@ from torch_geometric.utils import scatter
 from gnnmed.network import Network
 
 
-def opinions(network: Network, graphs: Data) -> Iterator[Tensor]:
-    """Outputs for prepared graphs."""
+def opinions(network: Network, graphs: Data, outputs: Tensor) -> list[Tensor]:
+    """Outputs for prepared graphs. A single model without dropout has only its own `outputs`."""
     layers = [m for m in network.modules() if isinstance(m, nn.Dropout) and m.p > 0]
-    for draw in range(network.study.uncertainty.passes if layers else 1):
+    members, drawn = len(network.model.members), []
+    if members == 1 and not layers:
+        return [outputs]
+    for draw in range(max(members, network.study.uncertainty.passes if layers else 1)):
         with _dropping(layers, seed=draw, shared=network.batched):
-            outputs, _ = network(graphs)
-        yield outputs
+            drawn.append(network(graphs, draw % members)[0])
+    return drawn
 
 
 @contextmanager
@@ -45,7 +48,7 @@ def _dropping(layers: list[nn.Dropout], *, seed: int, shared: bool) -> Iterator[
 def uncertainty(network: Network, graphs: Data, outputs: Tensor) -> dict[str, Tensor]:
     """[cases] by name. Entropies run from 0 to 1; one opinion cannot be split into parts."""
     task = network.task
-    drawn = list(opinions(network, graphs)) if _has_opinions(network) else [outputs]
+    drawn = opinions(network, graphs, outputs)
     chances = [each for each in map(task.chances, drawn) if each is not None]
     found = {}
     if chances:
@@ -56,10 +59,6 @@ def uncertainty(network: Network, graphs: Data, outputs: Tensor) -> dict[str, Te
     elif len(drawn) > 1:
         found["epistemic"] = torch.stack(drawn).std(0)
     return {name: case_means(network, graphs, values) for name, values in found.items()}
-
-
-def _has_opinions(network: Network) -> bool:
-    return any(isinstance(m, nn.Dropout) and m.p > 0 for m in network.modules())
 
 
 def _entropy(chances: Tensor) -> Tensor:

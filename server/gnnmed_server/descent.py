@@ -68,8 +68,9 @@ def _recipe(federation: Federation, query: Gradient, patients: float) -> Recipe:
     if study.start is None:
         network.model.tune(signal=signal, centre=network.centre)
     recipe = study.model.recipe(network.layout, signal)
+    clip = recipe.clip * math.sqrt(study.uncertainty.ensemble)  # It holds every member's gradient.
     rounds = math.ceil(recipe.steps / study.training.local_steps)
-    return study.training.over(replace(recipe, steps=rounds))
+    return study.training.over(replace(recipe, steps=rounds, clip=clip))
 
 
 def _step(network: Network, optimiser: torch.optim.Optimizer, gradient: Tensor) -> None:

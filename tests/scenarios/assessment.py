@@ -12,3 +12,13 @@ def subgroups_and_classwise_sets(folder):
         "evaluation.cuts.age=[40, 60]",
         "uncertainty.classwise=true",
     ]
+
+
+@scenario
+def ensemble_with_attention(folder):
+    write_connectomes(folder)
+    return [
+        "model.kind=gat",
+        "uncertainty.ensemble=2",
+        "explanation.method=attention",
+    ]

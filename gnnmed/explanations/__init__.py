@@ -1,0 +1,1 @@
+"""Which regions and edges a prediction rests on, one method a file."""
