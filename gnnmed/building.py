@@ -16,6 +16,7 @@ from gnnmed.cache import Cache, Cases, build_cases
 from gnnmed.cohort import Cohort
 from gnnmed.errors import InputError, InputErrors
 from gnnmed.extras import MissingExtra
+from gnnmed.labelling import person_tag, with_one_label
 from gnnmed.patients import Patient, save_graphs
 from gnnmed.progress import progress
 from gnnmed.record import Record
@@ -33,6 +34,7 @@ class Built:
     """What was wrong with each broken record that the user chose to skip."""
     notes: list[InputError] = field(default_factory=list)
     """Lesser findings about records that are used all the same."""
+    problems: list[InputError] = field(default_factory=list)
     cached: int = 0
     """Records that came from the cache."""
 
@@ -53,22 +55,29 @@ def build_patients(
     *,
     skip_broken: bool = False,
     cache: Cache | None = None,
+    thorough: bool = False,
 ) -> Built:
-    """Build every patient's graphs into `store`, or report all that is wrong with the files."""
+    """Build every patient's graphs into `store`, or report all that is wrong with the files.
+
+    A `thorough` build carries on past every fault, and lists them as `problems` instead.
+    """
     built = Built()
     people: dict[tuple[str, str], list[Record]] = defaultdict(list)
     lenient = set()
     unread = dict.fromkeys(study.graph.supplies)
     for cohort in cohorts:
-        records, left_out = cohort.records(study)
-        built.left_out += Counter(left_out)
-        for record in records:
+        survey = cohort.survey(study)
+        built.problems += survey.problems
+        built.left_out += Counter(survey.left_out)
+        for record in survey.records:
             people[record.site, record.patient].append(_with(record, unread))
             if skip_broken or cohort.options.skip_broken:
                 lenient.add((record.site, record.patient))
     if len(people) > MOST_PATIENTS:
         raise InputError(f"There are {len(people):,} patients; the limit is {MOST_PATIENTS:,}.")
-    _check_labels(study, [record for records in people.values() for record in records])
+    people = {person: _sound(study, each, built.problems) for person, each in people.items()}
+    if built.problems and not thorough:
+        raise InputErrors(built.problems)
 
     store.mkdir(mode=0o700, parents=True, exist_ok=True)
     source = cache.source(study.graph) if cache else partial(build_cases, study.graph)
@@ -81,9 +90,12 @@ def build_patients(
         built.notes += outcome.notes
         built.cached += outcome.cached
     built.left_out += Counter(broken=len(built.skipped))
-    if problems := broken + _duplicates(outcomes):
+    built.problems += broken + _duplicates(outcomes)
+    if thorough:
+        return built
+    if built.problems:
         mend = "To leave broken files out, pass --skip-broken or set skip_broken = true."
-        raise InputErrors(problems, mend=mend if broken else "")
+        raise InputErrors(built.problems, mend=mend if broken else "")
     if not built.patients:
         raise InputErrors([InputError("No patient is left.", file=cohorts[0].path), *built.skipped])
     return built
@@ -93,16 +105,27 @@ def _with(record: Record, fields: Mapping[str, str | None]) -> Record:
     return replace(record, fields={**record.fields, **fields}) if fields else record
 
 
-def _check_labels(study: Study, records: list[Record]) -> None:
-    problems = []
-    for record in records:
+def _sound(study: Study, records: list[Record], problems: list[InputError]) -> list[Record]:
+    """One patient's records, with every faulty value reported and then taken to be missing."""
+    if study.target.per == "patient":
         try:
-            study.target.encode(record)
-            _variables(study, record)
+            records = with_one_label(study.target.columns, records)
         except InputError as error:
             problems.append(error)
-    if problems:
-        raise InputErrors(problems)
+    checks: list[tuple[list[str], Callable[[Record], object]]] = [
+        (study.target.columns, study.target.encode),
+        *(([name], partial(each.read, column=name)) for name, each in study.variables.items()),
+    ]
+    sound = []
+    for record in records:
+        for columns, check in checks:
+            try:
+                check(record)
+            except InputError as error:
+                problems.append(error.with_traceback(None))
+                record = _with(record, dict.fromkeys(columns))
+        sound.append(record)
+    return sound
 
 
 def _variables(study: Study, record: Record) -> torch.Tensor:
@@ -158,6 +181,9 @@ def _build_one(
         outcome.notes += cases.notes
         outcome.cached += cases.cached
         graphs += labelled
+    if study.target.per == "patient":
+        for graph in graphs:
+            graph.person = person_tag(records[0])
     if graphs:
         site, patient = records[0].site, records[0].patient
         name = secrets.token_hex(16)

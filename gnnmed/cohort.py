@@ -67,9 +67,12 @@ class Cohort:
     options: CohortFile
     reading: Options
 
+    def survey(self, study: Study) -> Survey:
+        return Survey(self, study.columns, needs_files=study.graph.needs_files)
+
     def records(self, study: Study) -> tuple[list[Record], dict[str, int]]:
         """The rows to use, and how many were left out for each reason."""
-        survey = Survey(self, study.columns, needs_files=study.graph.needs_files)
+        survey = self.survey(study)
         if survey.problems:
             raise InputErrors(survey.problems)
         return survey.records, survey.left_out

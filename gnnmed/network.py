@@ -8,6 +8,7 @@ from torch_geometric.data import Data
 
 from gnnmed.adaptation.site import Site
 from gnnmed.clusters import sample_clusters
+from gnnmed.labelling import pooled
 from gnnmed.layers.weights import Weights
 from gnnmed.models.base import Model
 from gnnmed.study import Study
@@ -21,6 +22,7 @@ class Network(nn.Module):
     threshold: Tensor
     """The largest nonconformity that a conformal set admits: one number, or one for each class."""
     temperature: Tensor
+    prior: Tensor
     fences: Tensor
     """The least and the greatest distance from the centre of a familiar case. Equal if unknown."""
 
@@ -39,6 +41,7 @@ class Network(nn.Module):
         strata = (len(self.task.strata),) if study.uncertainty.classwise else ()
         self.register_buffer("threshold", torch.ones(strata))
         self.register_buffer("temperature", torch.tensor(1.0))
+        self.register_buffer("prior", self.task.first_prior())
         self.register_buffer("fences", torch.zeros(2))
         self.register_buffer("adj", self.layout.adj, persistent=False)
         self.batched = self.layout.dense and self.model.batched
@@ -70,14 +73,19 @@ class Network(nn.Module):
         return graphs
 
     def ready(self, inputs: Data) -> Data:
-        return self._fresh_model().prepare(inputs)
+        graphs = self._fresh_model().prepare(inputs)
+        if len(self.prior):
+            graphs.prior = self.prior[None]
+        return graphs
 
     def forward(self, graphs: Data, member: int | None = None) -> tuple[Tensor, Tensor | float]:
         """The outputs for prepared graphs, and the model's penalty for each case."""
         model = self._fresh_model()
         result = (model if member is None else model.members[member])(graphs)
         outputs, penalty = result if isinstance(result, tuple) else (result, 0.0)
-        outputs = outputs / self.temperature
+        if self.task.per == "patient" and not self.training:
+            outputs = pooled(outputs, graphs.person)
+        outputs = self.task.place(outputs, self.prior) / self.temperature
         return outputs if self.site.offset is None else outputs + self.site.offset, penalty
 
     def loss(self, graphs: Data) -> Tensor:

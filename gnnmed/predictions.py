@@ -47,7 +47,8 @@ def _rows(network: Network, chunk: Chunk) -> pd.DataFrame:
         **_subgroups(network, graphs),
         "labelled": graphs.labelled.tolist(),
     }
-    return pd.DataFrame(columns)
+    rows = pd.DataFrame(columns)
+    return rows.drop_duplicates("patient") if network.task.per == "patient" else rows
 
 
 def _unsure(network: Network, graphs: Data, outputs: Tensor) -> Tensor:

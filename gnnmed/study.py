@@ -47,11 +47,11 @@ class Consortium(Options):
 class Study(Options):
     name: str = Field(min_length=1, max_length=100, pattern=r"^[^\x00-\x1f\x7f]+$")
     target: Annotated[SerializeAsAny[Task], BeforeValidator(tasks.parse)]
+    variables: dict[str, Variable] = {}
+    """Facts about patients, such as age. Each case carries them in this order, as `variables`."""
     graph: Annotated[SerializeAsAny[Builder], BeforeValidator(builders.parse)]
     privacy: Privacy
     model: Annotated[SerializeAsAny[Architecture], BeforeValidator(architectures.parse)]
-    variables: dict[str, Variable] = {}
-    """Facts about patients, such as age. Each case carries them in this order, as `variables`."""
     strategy: Annotated[SerializeAsAny[Strategy], BeforeValidator(strategies.parse)]
     training: Training = Field(Training(), validate_default=True)
     adaptation: Adaptation = Adaptation()
@@ -85,6 +85,9 @@ class Study(Options):
     @model_validator(mode="after")
     def _parts_agree(self) -> Self:
         self.target.check(self.layout)
+        within = self.target.per_node or set(self.target.columns) & set(self.graph.supplies)
+        if within and self.target.per == "patient":
+            raise ValueError("These labels vary within a record. Remove target.per.")
         self.model.check(self.layout)
         self.uncertainty.check(self.target)
         self.evaluation.check(self.variables)
@@ -120,6 +123,11 @@ class Study(Options):
         kind = next((part.default_model for part in parts if part.default_model), None)
         return {"kind": kind, **model} if kind and isinstance(model, dict) else model
 
+    @field_validator("graph")
+    @classmethod
+    def _graph_may_read_variables(cls, graph: Builder, info: ValidationInfo) -> Builder:
+        return graph.given(info.data["variables"]) if "variables" in info.data else graph
+
     @field_validator("training")
     @classmethod
     def _strategy_sets_local_steps(cls, training: Training, info: ValidationInfo) -> Training:
@@ -140,7 +148,13 @@ class Study(Options):
     @property
     def layout(self) -> Layout:
         """The graphs, as the model must take them."""
-        return replace(self.graph.layout, per_node=self.target.per_node)
+        return replace(
+            self.graph.layout,
+            per_node=self.target.per_node,
+            variables=self.variables,
+            labels=self.target.label_names,
+            private=self.private,
+        )
 
     @property
     def frozen(self) -> bool:

@@ -1,5 +1,6 @@
 """Short, bounded descriptions of a case, from which sites are compared."""
 
+import copy
 import hashlib
 import math
 from functools import lru_cache
@@ -58,9 +59,12 @@ def label_code(task: Task, graphs: Data) -> Tensor:
     if isinstance(task, Classes):
         corners = functional.one_hot(graphs.y, len(task.classes)) - 1 / len(task.classes)
         return functional.normalize(corners) * graphs.labelled[:, None]
+    graphs, prior = copy.copy(graphs), task.first_prior()
+    graphs.prior = prior[None]
     with torch.enable_grad():
         outputs = torch.zeros(len(graphs.x) if task.per_node else cases, task.outputs)
-        (slope,) = torch.autograd.grad(task.loss(outputs.requires_grad_(), graphs).sum(), outputs)
+        loss = task.loss(task.place(outputs.requires_grad_(), prior), graphs)
+        (slope,) = torch.autograd.grad(loss.sum(), outputs)
     if task.per_node:
         slope = scatter(slope, graphs.batch, dim_size=cases)
     return -slope / slope.norm(dim=1, keepdim=True).clamp(min=1) * graphs.labelled[:, None]

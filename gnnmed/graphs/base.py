@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import ClassVar, Literal
+from typing import ClassVar, Literal, Self
 
 import torch
 from torch import Tensor
@@ -17,6 +17,7 @@ from gnnmed.frames.base import Frame
 from gnnmed.options import Options
 from gnnmed.record import Record
 from gnnmed.registry import Kind, Registry
+from gnnmed.variables import Variable
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,7 @@ class Layout:
     positions: Tensor | None = None
     """[nodes, 3], in millimetres."""
     names: tuple[str, ...] = ()
+    feature_names: tuple[str, ...] = ()
     symmetric: bool = False
     """Whether `x` is a symmetric matrix over the nodes."""
     views: Mapping[str, "Layout"] = field(default_factory=dict)
@@ -48,7 +50,12 @@ class Layout:
     patch: tuple[int, int, int] | None = None
     """(channels, height, width), if each node's features are the pixels of a patch."""
     per_node: bool = False
-    """Whether the target wants outputs for each node. A study sets this, not a builder."""
+    """Whether the target wants outputs for each node. A study sets this and what follows."""
+    variables: Mapping[str, Variable] = field(default_factory=dict)
+    """What each case carries as `variables`."""
+    labels: tuple[str, ...] = ()
+    """The target's labels, if a case may have several."""
+    private: bool = True
 
     @property
     def dense(self) -> bool:
@@ -88,6 +95,10 @@ class Builder(Kind):
 
     scaling: Literal["centre", "standardise", "none"] = "centre"
     """What is done to the features with private statistics of all sites."""
+
+    def given(self, variables: Mapping[str, Variable]) -> Self:
+        """The builder with whatever defaults follow from the study's variables."""
+        return self
 
     @property
     def columns(self) -> list[str]:

@@ -94,6 +94,13 @@ class Query(ABC):
         return private_sum()
 
 
+class Groundwork(Query):
+    """Asked once before training, to set buffers that the task or the model relies on."""
+
+    @abstractmethod
+    def apply(self, total: Total) -> None: ...
+
+
 _queries: dict[str, type[Query]] = {}
 
 

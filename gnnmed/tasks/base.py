@@ -1,7 +1,7 @@
 """What every kind of target provides."""
 
 from abc import abstractmethod
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 import torch
 from torch import Tensor
@@ -28,6 +28,9 @@ class Task(Kind):
     """Whether the outputs are [nodes, outputs]. Methods still give one value for each case."""
     default_model: ClassVar[str | None] = None
     """The kind of model for a study that names none. It overrules the builder's."""
+
+    per: Literal["record", "patient"] = "record"
+    """Whose the label is. A patient's holds for all their cases, which get one prediction."""
 
     def check(self, layout: Layout) -> None:
         """Raise a `ValueError` for graphs that cannot have this target."""
@@ -83,6 +86,30 @@ class Task(Kind):
     @abstractmethod
     def metrics(self, predictions: "DataFrame") -> dict[str, float | None]:
         """Exact metrics from the labelled rows that `report` gave."""
+
+    @property
+    def label_names(self) -> tuple[str, ...]:
+        """The name of each output, if each is a label that a case may have beside the others."""
+        return ()
+
+    def first_prior(self) -> Tensor:
+        """What is taken to be typical of the target until the sites have been asked.
+
+        Prepared graphs carry it as `prior`, [1, …]. If it is empty, the sites are not asked.
+        """
+        return torch.zeros(0)
+
+    def summary(self, y: Tensor) -> Tensor:
+        """[cases, size], rows of norm one at most: what each label tells of the prior."""
+        raise NotImplementedError
+
+    def prior(self, total: Tensor, noise: float) -> Tensor:
+        """From a noised sum of summaries."""
+        raise NotImplementedError
+
+    def place(self, outputs: Tensor, prior: Tensor) -> Tensor:
+        """A model's outputs, which start near zero, on the target's own scale."""
+        return outputs
 
     @property
     def truth_columns(self) -> list[str]:

@@ -1,20 +1,22 @@
 """One of two or more classes. With two, the second is the positive one."""
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 import numpy as np
 import torch
-from pydantic import ConfigDict, Field, field_validator
+from pydantic import ConfigDict, Field, field_validator, model_validator
 from torch import Tensor
 from torch.nn import functional
 from torch_geometric.data import Data
 
 from gnnmed.errors import nearest
+from gnnmed.readers.cells import fold
 from gnnmed.record import Record
 from gnnmed.tasks.base import Task, tasks
 from gnnmed.tasks.curves import Curve
 from gnnmed.tasks.histograms import Array, bumps, counts_of, settled, total_of
 from gnnmed.tasks.measures import mean_of_known, share
+from gnnmed.tasks.priors import balanced, shares
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -32,11 +34,20 @@ class Classes(Task):
     kind: str = "classes"
     column: str
     classes: list[str] = Field(min_length=2, max_length=1000)
+    weights: Literal["balanced"] | dict[str, Annotated[float, Field(gt=0)]] = {}
+    """In the loss: by class, where the rest have one, or from the classes' noised shares."""
+
+    @model_validator(mode="after")
+    def _weights_name_classes(self) -> Self:
+        for name in self.weights if isinstance(self.weights, dict) else []:
+            if name not in self.classes:
+                raise ValueError(f'weights: "{name}" is no class. {nearest(name, self.classes)}')
+        return self
 
     @field_validator("classes")
     @classmethod
     def _names_are_usable(cls, classes: list[str]) -> list[str]:
-        if len({name.casefold() for name in classes}) < len(classes):
+        if len({fold(name) for name in classes}) < len(classes):
             raise ValueError("Two classes have the same name.")
         if any(not name or "|" in name for name in classes):
             raise ValueError('A class needs a name without "|", which joins the classes of a set.')
@@ -56,14 +67,8 @@ class Classes(Task):
         return [1] if len(self.classes) == 2 else list(range(len(self.classes)))
 
     def encode(self, record: Record) -> Tensor | None:
-        label = record.fields[self.column]
-        if label is None:
-            return None
-        names = [name.casefold() for name in self.classes]
-        if label.casefold() not in names:
-            mend = f"Or map it under columns.{self.column}.values in the cohort file."
-            raise record.error(f'"{label}" is not a class. {nearest(label, self.classes)}', mend)
-        return torch.tensor(names.index(label.casefold()))
+        position = record.category(self.column, self.classes, "class")
+        return None if position is None else torch.tensor(position)
 
     def blank(self) -> Tensor:
         return torch.tensor(0)
@@ -72,7 +77,24 @@ class Classes(Task):
         return functional.pad(outputs, (1, 0)) if self.outputs == 1 else outputs
 
     def loss(self, outputs: Tensor, graphs: Data) -> Tensor:
-        return functional.cross_entropy(self.logits(outputs), graphs.y, reduction="none")
+        weights = None
+        if self.weights == "balanced":
+            weights = balanced(graphs.prior[0])
+        elif self.weights:
+            weights = balanced(
+                1 / outputs.new_tensor([self.weights.get(c, 1) for c in self.classes])
+            )
+        return functional.cross_entropy(self.logits(outputs), graphs.y, weights, reduction="none")
+
+    def first_prior(self) -> Tensor:
+        """Each class's share."""
+        return torch.ones(len(self.classes) * (self.weights == "balanced")) / len(self.classes)
+
+    def summary(self, y: Tensor) -> Tensor:
+        return functional.one_hot(y, len(self.classes)).float()
+
+    def prior(self, total: Tensor, noise: float) -> Tensor:
+        return shares(total, noise)
 
     def nonconformity(self, outputs: Tensor, graphs: Data) -> Tensor:
         return 1 - self.chances(outputs).gather(1, graphs.y[:, None])[:, 0]

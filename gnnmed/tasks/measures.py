@@ -35,3 +35,8 @@ def exact_auc(truth: ArrayLike, scores: ArrayLike) -> float | None:
 def mean_of_known(values: list[float | None]) -> float | None:
     known = [value for value in values if value is not None]
     return sum(known) / len(known) if known else None
+
+
+def as_written(values: Tensor) -> list[float]:
+    """Single-precision values in their shortest form: 16.77, not 16.770000457763672."""
+    return values.float().numpy().astype(str).astype(float).tolist()

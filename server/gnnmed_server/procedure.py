@@ -7,6 +7,7 @@ from typing import Any
 import torch
 
 from gnnmed.network import Network
+from gnnmed.queries.base import Groundwork, queries
 from gnnmed.queries.count import Count
 from gnnmed.queries.moments import Centre, Spread
 from gnnmed_server.adaptation import adapt, inherit
@@ -44,6 +45,10 @@ def conduct(federation: Federation, *, seed: int) -> Outcome:
                 buffer.copy_(query.read(federation.ask(query)))
 
     shift = adapt(federation, network)
+    for name, kind in queries().items():
+        if name in federation.plan and issubclass(kind, Groundwork):
+            groundwork = kind(study, network)
+            groundwork.apply(federation.ask_in_halves(groundwork))
     recipe = train(federation, network, patients)
 
     metrics = assess(federation, network, patients)
