@@ -1,6 +1,7 @@
 """The `gnnmed` command. Commands import torch only once they run, so help answers at once."""
 
 import pkgutil
+import sqlite3
 from importlib import import_module
 from importlib.metadata import entry_points, version
 from typing import Annotated
@@ -41,6 +42,6 @@ def main(arguments: list[str] | None = None) -> None:
         app.add_typer(entry.load())
     try:
         app(arguments, prog_name="gnnmed")
-    except (InputError, StudyError, OSError) as error:
+    except (InputError, StudyError, OSError, sqlite3.DatabaseError) as error:
         typer.echo(f"Error: {error}", err=True)
         raise SystemExit(1 if isinstance(error, StudyError) else 2) from None

@@ -75,7 +75,10 @@ class Cohort:
         survey = self.survey(study)
         if survey.problems:
             raise InputErrors(survey.problems)
-        return survey.records, survey.left_out
+        rules = study.include.items()
+        met = [r for r in survey.records if all(rule.admits(r, name) for name, rule in rules)]
+        unmet = len(survey.records) - len(met)
+        return met, survey.left_out | ({"not included": unmet} if unmet else {})
 
 
 def load_cohort(path: Path, study: Study, *, data: Path | None = None) -> Cohort:

@@ -52,6 +52,11 @@ class Database:
     def close(self) -> None:
         self._db.close()
 
+    @property
+    def in_transaction(self) -> bool:
+        with self._lock:
+            return self._db.in_transaction
+
     def transaction(self) -> AbstractContextManager[sqlite3.Connection]:
         """Shuts out every other writer. All of it is on disk when the block ends, or none."""
         return self._begin("IMMEDIATE")

@@ -27,6 +27,7 @@ class Plan(dict[str, Allowance]):
     def __init__(self, study: Study) -> None:
         self._study = study
         claims = {name: claim for name, query in queries().items() if (claim := query.claim(study))}
+        claims = {name: claim for name, claim in claims.items() if claim.alone} or claims
         if study.frozen:
             claims = {name: claim for name, claim in claims.items() if "test" in claim.parts}
         privacy = study.privacy

@@ -17,6 +17,7 @@ from pydantic import (
 from gnnmed.adaptation.options import Adaptation
 from gnnmed.assessment import Evaluation, Explanation, Uncertainty
 from gnnmed.graphs.base import Builder, Layout, builders
+from gnnmed.inclusion import Criterion
 from gnnmed.models.base import Architecture, architectures
 from gnnmed.options import Options, override, read_toml, validate
 from gnnmed.splits import Part, Split
@@ -52,6 +53,10 @@ class Study(Options):
     graph: Annotated[SerializeAsAny[Builder], BeforeValidator(builders.parse)]
     privacy: Privacy
     model: Annotated[SerializeAsAny[Architecture], BeforeValidator(architectures.parse)]
+    include: dict[str, Criterion] = {}
+    """What a record must meet, by column."""
+    census: bool = False
+    """Only count the patients, to see whether the study is feasible."""
     strategy: Annotated[SerializeAsAny[Strategy], BeforeValidator(strategies.parse)]
     training: Training = Field(Training(), validate_default=True)
     adaptation: Adaptation = Adaptation()
@@ -84,6 +89,10 @@ class Study(Options):
 
     @model_validator(mode="after")
     def _parts_agree(self) -> Self:
+        if inside := sorted(set(self.include) & set(self.graph.supplies)):
+            raise ValueError(
+                f'include needs a column of the cohort, and "{inside[0]}" is in files.'
+            )
         self.target.check(self.layout)
         within = self.target.per_node or set(self.target.columns) & set(self.graph.supplies)
         if within and self.target.per == "patient":
@@ -136,11 +145,11 @@ class Study(Options):
         steps = info.data["strategy"].local_steps(shared=info.data["privacy"].noise == "shared")
         return training.model_copy(update={"local_steps": steps})
 
-    @field_validator("variables")
+    @field_validator("variables", "include")
     @classmethod
-    def _in_a_fixed_order(cls, variables: dict[str, Variable]) -> dict[str, Variable]:
+    def _in_a_fixed_order(cls, table: dict[str, Any]) -> dict[str, Any]:
         """A study travels as JSON with sorted keys, so no meaning may hang on another order."""
-        return dict(sorted(variables.items()))
+        return dict(sorted(table.items()))
 
     def part(self, patient: str, site: str) -> Part:
         return "test" if site in self.consortium.test_only else self.split.part(patient)
@@ -168,7 +177,9 @@ class Study(Options):
     @property
     def columns(self) -> list[str]:
         """The columns that every cohort must supply, by the study's names."""
-        wanted = dict.fromkeys([*self.target.columns, *self.graph.columns, *self.variables])
+        wanted = dict.fromkeys(
+            [*self.target.columns, *self.graph.columns, *self.variables, *self.include]
+        )
         return [column for column in wanted if column not in self.graph.supplies]
 
 

@@ -38,11 +38,22 @@ def approve(
         Approval(
             agreement.digest, study.name, agreement.text, cost_of(study), mechanism(study), **signed
         ),
-        [(p.id, p.site, str(p.file), p.nbytes) for p in patients],
+        [(p.id, p.site, _place(p.file, ledger), p.nbytes) for p in patients],
         lifetime=lifetime,
         roster=sorted(agreement.roster),
         plan=plan_facts(Plan(study)),
     )
+
+
+def _place(file: Path, ledger: Ledger) -> str:
+    """From the ledger's folder if it can be, so that the two may move together."""
+    home = ledger.path.parent
+    return str(file.relative_to(home) if file.is_relative_to(home) else file.absolute())
+
+
+def approved_patients(ledger: Ledger, digest: str) -> list[Patient]:
+    home, rows = ledger.path.parent, ledger.patients(digest)
+    return [Patient(name, site, home / file, nbytes) for name, site, file, nbytes in rows]
 
 
 def plan_facts(plan: Plan) -> dict[str, Any]:
@@ -71,7 +82,7 @@ class OpenStudy:
 
 def open_study(ledger: Ledger, digest: str, public: Path, site: str) -> OpenStudy:
     with ledger.snapshot():
-        revision, rows = ledger.require_open(digest), ledger.patients(digest)
+        revision, patients = ledger.require_open(digest), approved_patients(ledger, digest)
     try:
         agreement = parse_agreement(ledger.agreement(digest), public)
     except InputError:
@@ -80,7 +91,6 @@ def open_study(ledger: Ledger, digest: str, public: Path, site: str) -> OpenStud
     approved = digest, PROTOCOL, ledger.mechanism(digest)
     if (agreement.digest, agreement.protocol, mechanism(study)) != approved:
         raise Refusal(Code.CHANGED)
-    patients = [Patient(name, site, Path(file), nbytes) for name, site, file, nbytes in rows]
     network = Network(study)
     workbench = Workbench(patients, partial(study.part, site=site), network)
     return OpenStudy(agreement, Plan(study), network, workbench, revision)

@@ -13,9 +13,11 @@ import sqlite3
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import reduce
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from gnnmed.console import moment
 from gnnmed.database import Database
 from gnnmed.link.codes import Code, Refusal
 from gnnmed_client import audit
@@ -33,6 +35,13 @@ class Budget(NamedTuple):
 
     def plus(self, other: "Budget") -> "Budget":
         return Budget(self.epsilon + other.epsilon, self.delta + other.delta)
+
+    def minus(self, other: "Budget") -> "Budget":
+        """Never less than nothing."""
+        return Budget(max(self.epsilon - other.epsilon, 0), max(self.delta - other.delta, 0))
+
+    def __str__(self) -> str:
+        return f"ε = {self.epsilon:.4g}, δ = {self.delta:.3g}"
 
     def within(self, limit: "Budget") -> bool:
         return all(own <= most * (1 + 1e-12) for own, most in zip(self, limit, strict=True))
@@ -115,10 +124,11 @@ class Ledger(Database):
     # The audit log
 
     @contextmanager
-    def _change(self) -> Iterator[sqlite3.Connection]:
+    def change(self) -> Iterator[sqlite3.Connection]:
+        """A transaction whose new head is witnessed, once it is on disk."""
         with self.transaction() as db:
             yield db
-        if self.witness:
+        if self.witness and not self.in_transaction:
             self.witness(self.head())
 
     def _last(self) -> tuple[int, str]:
@@ -133,7 +143,7 @@ class Ledger(Database):
 
     def note(self, event: str, **facts: Any) -> None:
         """Log something that costs no budget."""
-        with self._change():
+        with self.change():
             self._append(event, **facts)
 
     def refused(self, **facts: Any) -> bool:
@@ -146,6 +156,10 @@ class Ledger(Database):
 
     def lines(self) -> list[str]:
         return [line for (line,) in self.rows("SELECT line FROM log ORDER BY number")]
+
+    def entries(self, study: str | None = None) -> list[audit.Entry]:
+        entries = map(json.loads, self.lines())
+        return [entry for entry in entries if study in (None, entry.get("study"))]
 
     def head(self) -> Head:
         with self.snapshot():
@@ -162,7 +176,7 @@ class Ledger(Database):
 
     def recover(self, why: str, heads: Sequence[Head] = ()) -> None:
         """Make up for lost entries: end all studies, refund none, and charge what `heads` show."""
-        with self._change() as db:
+        with self.change() as db:
             own, lost = self.head(), [head for head in heads if not self.reaches(head)]
             _, _, *most = zip(own, *lost, strict=True)
             epsilon, delta, withdrawals = (
@@ -206,11 +220,13 @@ class Ledger(Database):
         )
         return {pseudonym: Budget(*cost) for pseudonym, *cost in rows}
 
-    def spender(self, *, by_patient: bool) -> Callable[[str], Budget]:
-        """Gives what has been reserved from the patient with an id."""
+    def spender(self, *, by_patient: bool) -> Callable[..., Budget]:
+        """Gives what has been reserved from the person with some ids, or from a newcomer."""
         shared = self.reserved(shared_only=by_patient)
         own = self.reserved_by_patient() if by_patient else {}
-        return lambda patient: shared.plus(own.get(self.pseudonym(patient), Budget(0, 0)))
+        return lambda *ids: reduce(
+            Budget.plus, (own.get(self.pseudonym(name), Budget(0, 0)) for name in ids), shared
+        )
 
     def costs(self, digest: str) -> dict[str, float]:
         """What a study has spent, in μ², by query."""
@@ -233,7 +249,7 @@ class Ledger(Database):
     ) -> None:
         """Reserve a study's whole (ε, δ), and fix its patients: id, site, file and size."""
         digest, name, text, cost, mechanism, by, ethics, expires, by_patient = approval
-        with self._change() as db:
+        with self.change() as db:
             if self.state(digest) not in (None, "rejected"):
                 raise Refusal(Code.REPLAYED)
             spent = self.spender(by_patient=by_patient)
@@ -259,7 +275,7 @@ class Ledger(Database):
                 delta=cost.delta,
                 by=by,
                 ethics=ethics,
-                expires=_day(expires),
+                expires=moment(expires),
                 by_patient=by_patient,
                 mechanism=mechanism,
                 **facts,
@@ -267,20 +283,20 @@ class Ledger(Database):
 
     def approve_again(self, digest: str, mechanism: str, by: str, ethics: str) -> None:
         """Let an open study go on under new code. Its budget and records stay as they are."""
-        with self._change() as db:
+        with self.change() as db:
             self.require_open(digest)
             db.execute("UPDATE studies SET mechanism = ? WHERE digest = ?", (mechanism, digest))
             self._append("approved again", study=digest, by=by, ethics=ethics, mechanism=mechanism)
 
     def reject(self, digest: str, name: str, why: str) -> None:
         """Turn down a study that was never approved."""
-        with self._change() as db:
+        with self.change() as db:
             sql = "INSERT OR IGNORE INTO studies (digest, name, state) VALUES (?, ?, 'rejected')"
             if db.execute(sql, (digest, name)).rowcount:
                 self._append("rejected", study=digest, name=name, why=why)
 
     def end(self, digest: str, why: str = "") -> None:
-        with self._change() as db:
+        with self.change() as db:
             sql = "UPDATE studies SET state = 'ended' WHERE digest = ? AND state = 'open'"
             if db.execute(sql, (digest,)).rowcount:
                 db.execute("DELETE FROM replies WHERE study = ?", (digest,))
@@ -328,24 +344,23 @@ class Ledger(Database):
         sql = "SELECT 1 FROM withdrawn WHERE pseudonym = ?"
         return bool(self.rows(sql, self.pseudonym(patient)))
 
-    def records_of(self, patient: str) -> list[tuple]:
-        """The study and the file of each."""
-        sql = "SELECT study, file FROM records WHERE pseudonym = ?"
-        return self.rows(sql, self.pseudonym(patient))
+    def studies_of(self, patient: str) -> list[str]:
+        sql = "SELECT study FROM records WHERE pseudonym = ?"
+        return [study for (study,) in self.rows(sql, self.pseudonym(patient))]
 
-    def withdraw(self, patient: str, *, again: bool = False) -> tuple[int, dict[str, int]]:
-        """Take a patient out for good. Gives the log's entry, and their studies' releases."""
-        pseudonym = self.pseudonym(patient)
-        with self._change() as db:
+    def withdraw(self, ids: Sequence[str], *, again: bool = False) -> tuple[int, dict[str, int]]:
+        """Take a person out for good. Gives the log's entry, and their studies' releases so far."""
+        pseudonyms = [(self.pseudonym(name),) for name in ids]
+        with self.change() as db:
             studies = self.studies()
-            held = {study: studies[study]["releases"] for study, _ in self.records_of(patient)}
-            db.execute("DELETE FROM records WHERE pseudonym = ?", (pseudonym,))
+            held = {s: studies[s]["releases"] for name in ids for s in self.studies_of(name)}
+            db.executemany("DELETE FROM records WHERE pseudonym = ?", pseudonyms)
             db.executemany(
                 "UPDATE studies SET revision = revision + 1 WHERE digest = ?", [(s,) for s in held]
             )
-            new = db.execute("INSERT OR IGNORE INTO withdrawn VALUES (?)", (pseudonym,)).rowcount
-            if again and new:
-                db.execute("UPDATE site SET lost_withdrawals = max(lost_withdrawals - 1, 0)")
+            new = db.executemany("INSERT OR IGNORE INTO withdrawn VALUES (?)", pseudonyms).rowcount
+            sql = "UPDATE site SET lost_withdrawals = max(lost_withdrawals - ?, 0)"
+            db.execute(sql, (new * again,))
             return self._append("withdrew a patient", studies=held), held
 
     # Releases
@@ -372,7 +387,7 @@ class Ledger(Database):
         self, charge: Charge, reply: bytes, memory: bytes | None = None, **facts: Any
     ) -> bytes:
         """Put a release on disk, and give the only reply that may ever be sent for it."""
-        with self._change() as db:
+        with self.change() as db:
             if (earlier := self.check(charge)) is not None:
                 return earlier
             if self.require_open(charge.study) != charge.revision:
@@ -396,7 +411,3 @@ class Ledger(Database):
                 reply=hashlib.sha256(reply).hexdigest(),
             )
         return reply
-
-
-def _day(moment: float) -> str | None:
-    return time.strftime("%F %T UTC", time.gmtime(moment)) if math.isfinite(moment) else None

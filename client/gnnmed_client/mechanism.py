@@ -26,7 +26,13 @@ def installed() -> str:
 
 def mechanism(study: object) -> str:
     """Of the installed code, with the modules of a study's plug-ins."""
-    return _digest([installed(), *map(_source, _plugin_classes(study))])
+    plugins = list(map(_source, _plugin_classes(study)))
+    return installed() + (f"+{_digest(plugins)}" if plugins else "")
+
+
+def is_installed(approved: str) -> bool:
+    """Plug-ins aside, which only loading the study can check."""
+    return approved.startswith(installed())
 
 
 def _plugin_classes(study: object) -> Iterator[type]:

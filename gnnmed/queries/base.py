@@ -32,6 +32,8 @@ class Claim:
     """The coordinator reads each site's reply, which is unmasked and carries its whole noise."""
     remembers: bool = False
     """The site keeps something of the release, which therefore carries its whole noise."""
+    alone: bool = False
+    """The study makes no other release."""
 
     @property
     def whole_noise(self) -> bool:

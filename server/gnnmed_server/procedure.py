@@ -8,6 +8,7 @@ import torch
 
 from gnnmed.network import Network
 from gnnmed.queries.base import Groundwork, queries
+from gnnmed.queries.census import Census
 from gnnmed.queries.count import Count
 from gnnmed.queries.moments import Centre, Spread
 from gnnmed_server.adaptation import adapt, inherit
@@ -29,6 +30,10 @@ def conduct(federation: Federation, *, seed: int) -> Outcome:
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(seed)
         network = Network(study)
+    if study.census:
+        census = Census(study, network)
+        table = census.read(federation.ask_in_halves(census))
+        return Outcome(network, {"census": table} | federation.attendance)
     if study.start:
         inherit(network, study.start)
     if study.frozen:

@@ -1,0 +1,85 @@
+"""Which of a site's patients a study would read, built into that study's own records."""
+
+import os
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from gnnmed.building import Built, build_patients
+from gnnmed.cache import Cache
+from gnnmed.cohort import Cohort, load_cohort
+from gnnmed.errors import InputError, nearest
+from gnnmed.record import Record
+from gnnmed.study import Study
+from gnnmed_client.approval import cost_of
+from gnnmed_client.site import Site
+
+
+@dataclass(frozen=True)
+class _Admitted(Cohort):
+    """A cohort at one site, less those whose files must not even be opened."""
+
+    site: str
+    rows_of: list[str]
+    excuse: Callable[[str], str | None]
+
+    def records(self, study: Study) -> tuple[list[Record], dict[str, int]]:
+        records, left_out = super().records(study)
+        places = {record.site for record in records}
+        for place in self.rows_of:
+            if place not in places:
+                rule = f'No row is of the site "{place}". {nearest(place, places)}'
+                raise InputError(rule, file=self.path, mend="Add the cohort again.")
+        own = [record for record in records if not self.rows_of or record.site in self.rows_of]
+        excuses = [self.excuse(record.patient) for record in own]
+        kept = [replace(r, site=self.site) for r, why in zip(own, excuses, strict=True) if not why]
+        if own and not kept:
+            reasons = " or ".join(sorted(set(filter(None, excuses))))
+            raise NobodyLeft(f"No patient is left: each is {reasons}.")
+        return kept, dict(Counter(left_out) + Counter(filter(None, excuses)))
+
+
+class NobodyLeft(InputError):
+    pass
+
+
+def choose_cohort(site: Site, name: str | None) -> str:
+    cohorts = site.cohorts
+    if not cohorts:
+        raise InputError("The site has no cohort.", mend="Run `gnnmed site add-cohort FILE`.")
+    if name is None and len(cohorts) > 1:
+        mend = f"Choose with --cohort: {', '.join(cohorts)}."
+        raise InputError("The site has several cohorts, and a study reads one.", mend=mend)
+    if name is not None and name not in cohorts:
+        raise InputError(f'No cohort is called "{name}". {nearest(name, cohorts)}')
+    return name or next(iter(cohorts))
+
+
+def build_records(site: Site, digest: str, study: Study, name: str) -> Built:
+    """Call it within `Site.changing_records`. The files are copies that nothing later alters."""
+    entry, policy = site.cohorts[name], site.policy
+    cohort = load_cohort(Path(entry["file"]), study, data=entry["data"] and Path(entry["data"]))
+    if cohort.options.partition or (cohort.options.site and not entry["rows_of"]):
+        rule = "This cohort now stands for several sites."
+        raise InputError(rule, file=cohort.path, mend="Run `gnnmed site add-cohort` again.")
+    spent, cost = site.ledger.spender(by_patient=policy.same_patient_ids), cost_of(study)
+    aliases: dict[str, list[str]] = {}
+    for alias, kept in cohort.options.merge.items():
+        aliases.setdefault(kept, []).append(alias)
+
+    def excuse(patient: str) -> str | None:
+        ids = [patient, *aliases.get(patient, [])]
+        if any(map(site.ledger.has_withdrawn, ids)):
+            return "withdrawn"
+        if study.private and not spent(*ids).plus(cost).within(policy.lifetime):
+            return "out of budget"
+        return None
+
+    admitted = _Admitted(**vars(cohort), site=site.name, rows_of=entry["rows_of"], excuse=excuse)
+    store = site.study_folder(digest) / "records"
+    built = build_patients(study, [admitted], store, cache=Cache(site.folder / "cache"))
+    for patient in built.patients:
+        with patient.file.open("rb") as stream:
+            os.fsync(stream.fileno())
+    return built

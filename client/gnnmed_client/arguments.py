@@ -1,0 +1,16 @@
+"""Arguments that several `gnnmed site` commands take."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+HOME = Path("~/.gnnmed/site")
+
+SiteHome = Annotated[Path, Option(envvar="GNNMED_SITE", help="The site's folder.")]
+StudyName = Annotated[str, Argument(metavar="STUDY", help="A digest, its start, or a name.")]
+CohortName = Annotated[str | None, Option(help="The cohort to read, if the site has several.")]
+Anchors = Annotated[
+    Path | None,
+    Option(help="A folder outside the site's, and outside its backups, for the log's signed head."),
+]

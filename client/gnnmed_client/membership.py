@@ -1,0 +1,159 @@
+"""A site's dealings with the coordinator, other than rounds."""
+
+import hashlib
+import json
+import logging
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from datetime import UTC, datetime
+from importlib.metadata import version
+from pathlib import Path
+
+from pydantic import ValidationError
+
+from gnnmed.errors import InputError
+from gnnmed.files import write_whole
+from gnnmed.link import certificates, wire
+from gnnmed.link.dial import Barred, Line, Rebuffed, Unreachable
+from gnnmed.public_file import keep_public_file
+from gnnmed_client.audit import Head
+from gnnmed_client.site import Site
+
+log = logging.getLogger("gnnmed.site")
+
+_STANCES = {"open": "approved", "rejected": "rejected", "ended": "ended"}
+_LARGEST_INVITATION = 1 << 16
+
+
+def link_of(site: Site) -> dict[str, str] | None:
+    """The coordinator's address and authority, once the site has joined."""
+    path = site.folder / "link.json"
+    return json.loads(path.read_text("utf-8")) if path.exists() else None
+
+
+@contextmanager
+def dial(site: Site) -> Iterator[Line]:
+    if not (link := link_of(site)):
+        raise InputError("The site has not joined a consortium.", mend="Run `gnnmed site join`.")
+    with _dial(site, link["address"], link["authority"], site.key("link")) as line:
+        yield line
+
+
+@contextmanager
+def _dial(site: Site, address: str, authority: str, credential: str) -> Iterator[Line]:
+    """Either end's refusal goes into the audit log."""
+    try:
+        if (end := certificates.end_of_term(credential)) + certificates.GRACE < datetime.now(UTC):
+            raise Barred(f"The certificate expired on {end:%F}. Ask for a new invitation.")
+        with Line(address, authority, credential) as line:
+            yield line
+    except (Barred, Rebuffed) as refusal:
+        site.ledger.refused(why=str(refusal))
+        raise
+
+
+def join(site: Site, path: Path) -> wire.Invitation:
+    try:
+        with path.open("rb") as stream:
+            content = stream.read(_LARGEST_INVITATION).decode("utf-8-sig")
+        invitation = wire.Invitation.model_validate_json(content)
+        certificates.read_key(invitation.credential)
+        certificates.fingerprint(invitation.credential)
+        authority = certificates.fingerprint(invitation.authority)
+    except (ValidationError, ValueError):
+        rule = "This is not a whole invitation from `gnnmed server invite`."
+        raise InputError(rule, file=path, mend="Ask for it again.") from None
+    if invitation.site != site.name:
+        rule = f"The invitation is for {invitation.site}, and this site is {site.name}."
+        raise InputError(rule, file=path, mend="Ask for one in this site's name.")
+    link = {"address": invitation.address, "authority": invitation.authority}
+    with _dial(site, invitation.address, invitation.authority, invitation.credential) as line:
+        _enrol(site, line)
+    write_whole(site.folder / "link.json", json.dumps(link, indent=2), durable=True)
+    site.ledger.note("joined", address=invitation.address, authority=authority)
+    with dial(site) as line:
+        sync(site, line)
+    return invitation
+
+
+def renew(site: Site, line: Line) -> None:
+    _enrol(site, line)
+    site.ledger.note("renewed its certificate")
+
+
+def _enrol(site: Site, line: Line) -> None:
+    """The key is made here, and only the request to certify it leaves."""
+    key = certificates.new_key()
+    request = certificates.signing_request(key)
+    enrolled = line.enrol(wire.Enrolment(request=request, audit_key=site.witness.public_key))
+    try:
+        certificates.fingerprint(enrolled.certificate)
+    except ValueError:
+        raise Rebuffed("The coordinator sent a misshapen certificate.") from None
+    earlier = Head(0, f"an earlier folder, at {enrolled.owed}", *enrolled.owed)
+    if any(enrolled.owed) and not site.ledger.reaches(earlier):
+        site.ledger.recover("joined in place of a folder that is lost", [earlier])
+    site.keep_key("link", certificates.key_text(key) + enrolled.certificate)
+
+
+def ask_news(site: Site, line: Line) -> wire.News:
+    stances = {d: _STANCES.get(study["state"]) for d, study in site.ledger.studies().items()}
+    standing = {
+        "mask_key": site.mask_key,
+        "ledger": site.ledger.identity,
+        "version": version("gnnmed"),
+        "stances": {digest: stance for digest, stance in stances.items() if stance},
+    }
+    return line.sync(wire.Standing.model_validate(standing))
+
+
+def sync(site: Site, line: Line) -> None:
+    """Say where the site stands, check the lodged head, and learn what has become of studies."""
+    for digest, study in site.ledger.studies().items():
+        if study["state"] == "open" and study["expires"] <= time.time():
+            site.ledger.end(digest, "the approval expired")
+    if site.witness.check((news := ask_news(site, line)).head):
+        news = ask_news(site, line)
+    known = site.offers
+    for offer in news.offers:
+        folder, state = site.study_folder(offer.study), site.ledger.state(offer.study)
+        if offer != known.get(offer.study):
+            write_whole(folder / "offer.json", offer.model_dump_json())
+        if offer.study not in known and offer.state not in wire.OVER:
+            log.info("The study %r (%s) awaits a decision.", offer.name, offer.study[:12])
+        if state == "open" and offer.state in wire.OVER:
+            site.ledger.end(offer.study, f"the coordinator says that it is {offer.state}")
+        model = folder / "model.safetensors"
+        if state in ("open", "ended") and offer.state == "finished" and not model.exists():
+            write_whole(model, line.fetch(offer.study, "model"), durable=True)
+            log.info("Received %s.", model)
+
+
+def tell(site: Site) -> None:
+    """`sync`, for a command that can do without it."""
+    try:
+        with dial(site) as line:
+            sync(site, line)
+    except (Unreachable, Barred, InputError) as error:
+        log.warning("Going on without the coordinator. %s", error)
+
+
+def lodged_head(site: Site) -> str:
+    """The coordinator's copy, if it can be had. Nothing is written, whatever the answer."""
+    with suppress(Unreachable, Barred, InputError):
+        if link := link_of(site):
+            with Line(link["address"], link["authority"], site.key("link")) as line:
+                return ask_news(site, line).head
+    return ""
+
+
+def fetch_study(site: Site, line: Line, digest: str) -> bytes:
+    """A study's text, not yet checked. Its public files are put in place."""
+    for sha256, name in site.offers[digest].files.items():
+        if not (site.public / sha256 / Path(name).name).is_file():
+            content = line.fetch(digest, sha256)
+            if hashlib.sha256(content).hexdigest() != sha256:
+                raise Rebuffed(f"The public file {name!r} is not the one that the study pins.")
+            keep_public_file(site.public, name, content)
+    return line.fetch(digest, "agreement")

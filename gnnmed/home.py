@@ -1,0 +1,142 @@
+"""The private folder of a site or a coordinator: making it, locking it and backing it up."""
+
+import fcntl
+import json
+import shutil
+import tempfile
+import time
+import zipfile
+import zlib
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, ClassVar
+
+from gnnmed.database import Database
+from gnnmed.errors import InputError
+
+_LEAST_FREE = 1 << 30
+
+
+class Home:
+    ROLE: ClassVar[str]
+    """The group of commands that uses the folder."""
+    _VERSION: ClassVar[int] = 1
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder.expanduser().resolve()
+        self.settings = self.read_settings(self.folder)
+
+    @classmethod
+    def read_settings(cls, folder: Path) -> dict[str, Any]:
+        file = folder / f"{cls.ROLE}.json"
+        if not file.is_file():
+            mend = f"Run `gnnmed {cls.ROLE} init`, or name the folder with --home."
+            raise InputError(f"This is not a {cls.ROLE} folder.", file=folder, mend=mend)
+        try:
+            settings = json.loads(file.read_text("utf-8"))
+        except ValueError:
+            raise InputError("The file is damaged.", file=file, mend="Restore a backup.") from None
+        if settings.get("format") != cls._VERSION:
+            raise InputError("Another version of gnnmed wrote it.", file=file, mend="Upgrade.")
+        return settings
+
+    @classmethod
+    def describe(cls, **settings: Any) -> str:
+        """The text of the file that marks a folder as one of these."""
+        return json.dumps({**settings, "format": cls._VERSION}, indent=2)
+
+    @classmethod
+    @contextmanager
+    def making(cls, folder: Path) -> Iterator[Path]:
+        """A place to put the files of a new folder. It is no such folder until all are there."""
+        folder = folder.expanduser()
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        if any(entry.name != "lost+found" for entry in folder.iterdir()):
+            raise InputError("The folder is not empty.", file=folder, mend="Name a new one.")
+        folder.chmod(0o700)
+        with tempfile.TemporaryDirectory(dir=folder) as draft:
+            yield Path(draft)
+            for entry in sorted(Path(draft).iterdir(), key=lambda e: e.name == f"{cls.ROLE}.json"):
+                entry.rename(folder / entry.name)
+
+    def subfolder(self, *names: str) -> Path:
+        folder = self.folder
+        for name in names:
+            folder /= name
+            folder.mkdir(mode=0o700, exist_ok=True)
+        return folder
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        """Held by `run`, of which there may be one."""
+        with locked(self.folder / "run.lock", seconds=2) as held:
+            if not held:
+                raise InputError(f"`gnnmed {self.ROLE} run` is running already.", file=self.folder)
+            yield
+
+    @property
+    def is_running(self) -> bool:
+        with locked(self.folder / "run.lock", seconds=0, mode=fcntl.LOCK_SH) as held:
+            return not held
+
+    def ailments(self) -> list[str]:
+        """What a health check finds in any such folder."""
+        free = shutil.disk_usage(self.folder).free
+        faults = {
+            f"`gnnmed {self.ROLE} run` is not running.": not self.is_running,
+            f"The disk has only {free >> 20} MiB free.": free < _LEAST_FREE,
+            f"Others can read {self.folder}: run chmod 700.": self.folder.stat().st_mode & 0o077,
+        }
+        return [fault for fault, found in faults.items() if found]
+
+    def back_up(self, out: Path, database: Database, patterns: Iterable[str]) -> None:
+        """Write a private archive of a database and the files that match `patterns`."""
+        if out.exists():
+            raise InputError("The file exists.", file=out, mend="Name a new one.")
+        with tempfile.TemporaryDirectory(dir=out.parent) as scratch:
+            copy, draft = Path(scratch, "copy"), Path(scratch, "draft")
+            database.copy_to(copy)
+            draft.touch(mode=0o600)
+            with zipfile.ZipFile(draft, "w", zipfile.ZIP_DEFLATED) as archive:
+                archive.write(copy, database.path.name)
+                for pattern in (f"{self.ROLE}.json", *patterns):
+                    for file in sorted(filter(Path.is_file, self.folder.glob(pattern))):
+                        archive.write(file, file.relative_to(self.folder))
+            draft.rename(out)
+
+    @classmethod
+    @contextmanager
+    def restoring(cls, backup: Path, folder: Path) -> Iterator[Path]:
+        """As `making`, with a backup's files in place."""
+        with cls.making(folder) as draft:
+            try:
+                with zipfile.ZipFile(backup) as archive:
+                    archive.getinfo(f"{cls.ROLE}.json")
+                    archive.extractall(draft)
+            except (zipfile.BadZipFile, zlib.error, EOFError, KeyError):
+                rule = f"This is not a whole backup from `gnnmed {cls.ROLE} backup`."
+                raise InputError(rule, file=backup) from None
+            for entry in draft.rglob("*"):
+                entry.chmod(0o700 if entry.is_dir() else 0o600)
+            yield draft
+
+
+@contextmanager
+def locked(path: Path, *, seconds: float, mode: int = fcntl.LOCK_EX) -> Iterator[bool]:
+    """Whether a lock was had within so many seconds. It ends with the block or the process."""
+    if not path.exists():
+        path.touch(mode=0o600)
+    deadline = time.monotonic() + seconds
+    with path.open("rb") as stream:
+        while not (held := _try(stream, mode)) and time.monotonic() < deadline:
+            time.sleep(0.05)
+        yield held
+
+
+def _try(stream: Any, mode: int) -> bool:
+    try:
+        fcntl.flock(stream, mode | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True
