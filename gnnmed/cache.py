@@ -12,7 +12,7 @@ import shutil
 import sys
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, lru_cache
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 
@@ -78,9 +78,14 @@ class Cache:
         """`build_cases` for one builder, through the cache."""
         recipe = [_FORMAT, _code(builder), builder.model_dump(mode="json")]
 
+        @lru_cache(maxsize=64)
+        def digest(path: Path, stamp: object) -> str:
+            """Once for a file that many records share."""
+            return file_digest(path)
+
         def cases(record: Record) -> Cases:
             sources = builder.sources(record)
-            if not sources:
+            if not sources or record.scanner:
                 return build_cases(builder, record)
             stamps = _stamps(sources)
             inputs = [
@@ -88,7 +93,7 @@ class Cache:
                 [record.fields[column] for column in builder.columns],
                 {name: path.name for name, path in record.files.items()},
                 record.items,
-                [(path.name, file_digest(path)) for path in sources],
+                [(p.name, digest(p, stamp)) for p, stamp in zip(sources, stamps, strict=True)],
             ]
             key = hashlib.sha256(json.dumps([recipe, inputs], sort_keys=True).encode()).hexdigest()
             entry = self._home(record.patient) / f"{key}.safetensors"

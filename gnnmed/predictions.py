@@ -40,6 +40,7 @@ def _rows(network: Network, chunk: Chunk) -> pd.DataFrame:
     columns = {
         "patient": [patient.id for patient in owners],
         "site": [patient.site for patient in owners],
+        **({"start": graphs.start.tolist()} if "start" in graphs else {}),
         **network.task.report(outputs, graphs, network.threshold),
         **{name: each.tolist() for name, each in uncertainty(network, graphs, outputs).items()},
         "unfamiliar": strange,

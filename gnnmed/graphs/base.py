@@ -39,6 +39,9 @@ class Layout:
     feature_names: tuple[str, ...] = ()
     symmetric: bool = False
     """Whether `x` is a symmetric matrix over the nodes."""
+    tiled: bool = False
+    """Whether cases are labelled windows in the order of time. Each then has `seconds`, the time
+    that it stands for, and `follows`, whether it comes straight after the one before."""
     views: Mapping[str, "Layout"] = field(default_factory=dict)
     """The graphs that lie side by side in this one, in the order of their nodes."""
     frame: type[Frame] = Frame

@@ -98,7 +98,7 @@ class ECG(Recorded):
         return torch.cat([makers[name]() for name in self.features], dim=-1)
 
     def _waves(self, beat: Tensor) -> Tensor:
-        """The mean height of each span, and the highest and lowest points of the QRS and T waves."""
+        """The mean height of each span, and the extremes of the QRS complex and the T wave."""
 
         def span(start: float, stop: float) -> Tensor:
             first, last = (round((BEFORE + ms / 1000) * self.rate + 0.01) for ms in (start, stop))

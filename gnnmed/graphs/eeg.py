@@ -62,7 +62,9 @@ class EEG(Recorded):
     @model_validator(mode="after")
     def _keys_agree(self) -> Self:
         if self.positions and len(self.positions) != len(self.channels):
-            raise ValueError(f"positions needs one entry for each of {len(self.channels)} channels.")
+            raise ValueError(
+                f"positions needs one entry for each of {len(self.channels)} channels."
+            )
         if self._places is None and (self.edges == "distance" or self.interpolate):
             unknown = next(name for name in self.channels if position(name) is None)
             raise ValueError(f'The place of "{unknown}" is not known. Give positions.')
@@ -73,7 +75,9 @@ class EEG(Recorded):
         if self.cases == "recordings" and (self.epochs or self.steps or self._raw):
             raise ValueError('Epochs, steps and raw signal need cases = "windows".')
         if "strength" in self.features and not self._spectra.coupling:
-            raise ValueError('The feature "strength" needs edges from the signal, such as coherence.')
+            raise ValueError(
+                'The feature "strength" needs edges from the signal, such as coherence.'
+            )
         if self.samples % (self.steps or 1):
             raise ValueError(f"steps must divide a window's {self.samples} samples.")
         if not self._raw or self._spectra.coupling not in (None, "correlation"):
@@ -83,10 +87,14 @@ class EEG(Recorded):
     def _check_bands(self) -> None:
         samples, top = self._spectra.samples, self.low_pass or self.rate / 2
         if not 4 <= samples <= self.samples // (self.steps or 1):
-            raise ValueError("A segment needs four samples or more, and must fit in a window's step.")
+            raise ValueError(
+                "A segment needs four samples or more, and must fit in a window's step."
+            )
         for (low, high), members in zip(self.bands, self._spectra.members, strict=True):
             if not (self.high_pass or 0) <= low < high <= top:
-                raise ValueError(f"The band {low:g}–{high:g} Hz must lie within what the filters pass.")
+                raise ValueError(
+                    f"The band {low:g}–{high:g} Hz must lie within what the filters pass."
+                )
             if not members.any():
                 raise ValueError(f"Segments are too short to resolve {low:g}–{high:g} Hz.")
         lone = not self.pooled and 2 * samples > self.samples
@@ -108,7 +116,9 @@ class EEG(Recorded):
     @property
     def window_values(self) -> int:
         crossed = self._spectra.samples * len(self.channels) ** 2
-        return max(super().window_values, crossed if self._spectra.coupling and not self.pooled else 0)
+        return max(
+            super().window_values, crossed if self._spectra.coupling and not self.pooled else 0
+        )
 
     @property
     def _places(self) -> NDArray[np.float64] | None:
@@ -132,7 +142,9 @@ class EEG(Recorded):
         if places is not None and not self._spectra.coupling:
             distance = (places[:, None] - places).double().norm(dim=-1).round()
             near = (-((distance / _REACH_MM) ** 2) / 2).exp().float()
-            adj = self._edges(near.expand(1, bands, -1, -1), torch.ones(1, len(names), bands, bands))[0]
+            adj = self._edges(
+                near.expand(1, bands, -1, -1), torch.ones(1, len(names), bands, bands)
+            )[0]
         if self.layers:
             names = [f"{name} {low:g}–{high:g} Hz" for low, high in self.bands for name in names]
             places = None if places is None else places.repeat(bands, 1)
@@ -153,7 +165,9 @@ class EEG(Recorded):
                 return weights
             weights = from_neighbours(weights, self._places)
         scalp = self._scalp
-        if self.reference == "average" or (not self.reference and scalp.sum() >= _LEAST_FOR_AVERAGE):
+        if self.reference == "average" or (
+            not self.reference and scalp.sum() >= _LEAST_FOR_AVERAGE
+        ):
             weights = weights - scalp[:, None] * weights[scalp].mean(0)
         return weights
 
@@ -167,7 +181,9 @@ class EEG(Recorded):
     def _sums(self, windows: Tensor, *, pool: bool = False) -> Sums:
         length = self._spectra.samples
         segments = windows.unfold(2, length, length // 2)
-        return self._spectra.sums(segments.transpose(0, 1).flatten(1, 2)[None] if pool else segments)
+        return self._spectra.sums(
+            segments.transpose(0, 1).flatten(1, 2)[None] if pool else segments
+        )
 
     def _from_windows(self, windows: Tensor) -> list[Data]:
         needed = self._spectra.coupling or not (self._raw or self.steps)

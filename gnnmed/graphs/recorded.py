@@ -75,7 +75,9 @@ class Recorded(Builder):
             raise ValueError("Two channels are the same one, perhaps spelt differently.")
         edges = [edge for edge in (self.high_pass, self.low_pass) if edge]
         if edges != sorted(set(edges)) or any(not 1e-4 < e / self.rate < 0.5 for e in edges):
-            raise ValueError("high_pass must be below low_pass, and both from rate/10,000 to rate/2.")
+            raise ValueError(
+                "high_pass must be below low_pass, and both from rate/10,000 to rate/2."
+            )
         if any(not 1 < hertz < self.rate / 2 for hertz in self.notch):
             raise ValueError("A notch must lie above 1 Hz and below half of rate.")
         if self.samples < 4 or self.step * self.rate < 1:
@@ -118,7 +120,7 @@ class Recorded(Builder):
 
     @abstractmethod
     def graphs(self, blocks: Iterator[Tensor], file: Path) -> list[Data]:
-        """Cases from all the blocks of [windows, channels, samples]: one a window, unless pooled."""
+        """Cases from the blocks of [windows, channels, samples]: one a window, unless pooled."""
 
     def mixed(self, weights: NDArray[np.float64]) -> NDArray[np.float64]:
         """The last word on how channels are made, where rows of zeros stand for absent ones."""
@@ -238,7 +240,9 @@ class Recorded(Builder):
             raise InputError(rule, file=file, mend="Exclude it.")
         for event in {*own, *given}:
             if event.bad:
-                whole &= (times >= event.onset + event.seconds) | (times + self.window <= event.onset)
+                whole &= (times >= event.onset + event.seconds) | (
+                    times + self.window <= event.onset
+                )
         return starts[whole], [label for label, kept in zip(labels, whole, strict=True) if kept]
 
     def _check_count(self, windows: float, file: Path) -> None:

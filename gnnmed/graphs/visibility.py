@@ -6,7 +6,7 @@ straight line that joins them; in the horizontal graph (Luque et al. 2009), if a
 
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Literal, Self
+from typing import Self
 
 import torch
 from pydantic import Field, model_validator
@@ -52,7 +52,7 @@ class Visibility(Recorded):
         return Layout(self.samples, 5, tiled=self.tiled)
 
     def graphs(self, blocks: Iterator[Tensor], file: Path) -> list[Data]:
-        """A node has its value, swing, step, degree and reach, in units of the recording's spread."""
+        """A node has its value, swing and slope, over the recording's spread; degree; reach."""
         pieces = [block[:, 0] for block in blocks]
         spread = torch.cat(pieces).std().clamp(min=1e-30)
         lag = (torch.arange(self.samples) - torch.arange(self.samples)[:, None]).abs()
@@ -61,7 +61,9 @@ class Visibility(Recorded):
             adj = visible(series, horizontal=self.horizontal).float()
             series, degree = series / spread, adj.sum(2)
             swing = series - series.mean(1, keepdim=True)
-            sizes = [(part.abs() + 0.05).log() + 1 for part in (swing, *torch.gradient(series, dim=1))]
+            sizes = [
+                (part.abs() + 0.05).log() + 1 for part in (swing, *torch.gradient(series, dim=1))
+            ]
             reach = (adj * lag).sum(2) / degree
             x = torch.stack([series.asinh(), *sizes, (degree / 4).log(), (reach / 3).log()], dim=2)
             cases += [Data(x=own, adj=edges) for own, edges in zip(x, adj, strict=True)]

@@ -1,5 +1,6 @@
 """How well the finished model does on the test patients: all of them, by site, and by subgroup."""
 
+import copy
 from abc import abstractmethod
 from collections.abc import Mapping
 
@@ -22,7 +23,9 @@ class _Tallies(Query):
 
     def _tallies(self, chunk: Chunk) -> Tensor:
         outputs, _ = self.network.eval()(chunk.graphs)
-        tally = self.study.target.tally(outputs, chunk.graphs, self.network.threshold)
+        graphs = copy.copy(chunk.graphs)
+        graphs.owner = chunk.owner  # For a task that scores a patient's cases together.
+        tally = self.study.target.tally(outputs, graphs, self.network.threshold)
         return tally * chunk.graphs.labelled[:, None]
 
     def vectors(self, chunk: Chunk, arguments: Mapping[str, Tensor]) -> Vectors:

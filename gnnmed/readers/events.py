@@ -87,7 +87,9 @@ def read_events(path: Path) -> list[Event]:
         for number, cells in rows:
             if len(cells) < 6:
                 raise InputError("The line is cut short.", file=path, place=f"line {number}")
-        return [Event(clock_seconds(c[0], path, n), 0, (c[6:] or c[2:])[0].strip()) for n, c in rows]
+        return [
+            Event(clock_seconds(c[0], path, n), 0, (c[6:] or c[2:])[0].strip()) for n, c in rows
+        ]
     library = require("edfio" if path.suffix.lower() == ".edf" else "wfdb", "signals")
     try:
         if path.suffix.lower() == ".edf":

@@ -62,4 +62,6 @@ def _along_row(
     height, half = np.linalg.norm(rise), abs(end[0])
     radius = (half**2 + height**2) / (2 * height)
     angle = share * math.atan2(half, radius - height)
-    return middle + radius * (math.sin(angle) * across / half - (1 - math.cos(angle)) * rise / height)
+    return middle + radius * (
+        math.sin(angle) * across / half - (1 - math.cos(angle)) * rise / height
+    )

@@ -56,7 +56,9 @@ class Epochs(Options):
     ) -> tuple[Times, list[str | None]]:
         """Each window's start in seconds, in order, and its label. Some may overhang the ends."""
         if events and events[0].onset >= seconds:
-            rule = f"The first annotation is at {events[0].onset:g} s, past the end ({seconds:g} s)."
+            rule = (
+                f"The first annotation is at {events[0].onset:g} s, past the end ({seconds:g} s)."
+            )
             raise InputError(rule, file=file, mend="Give onsets in seconds from its start.")
         if late := sum(event.onset >= seconds for event in events):
             note(f"Annotations that come after the end of the recording: {late}.", file=file)
@@ -76,7 +78,9 @@ class Epochs(Options):
         kept = [label.casefold() not in unwanted for label in labels]
         return starts[kept], labels[kept].tolist()
 
-    def _at(self, times: Times, stride: float, events: list[Event], file: Path) -> NDArray[np.object_]:
+    def _at(
+        self, times: Times, stride: float, events: list[Event], file: Path
+    ) -> NDArray[np.object_]:
         labels = np.full(len(times), self.background or "", object)
 
         def during(start: float, stop: float) -> slice:
@@ -91,7 +95,9 @@ class Epochs(Options):
         for onset, seconds, _ in events:
             labels[during(onset - self.clearance, onset + seconds + self.clearance)] = ""
         if lead := self.lead_up:
-            onsets = [event.onset for event in events if event.text.casefold() == lead.to.casefold()]
+            onsets = [
+                event.onset for event in events if event.text.casefold() == lead.to.casefold()
+            ]
             for onset in onsets:
                 end = onset - lead.horizon
                 labels[during(end - lead.seconds, end)] = lead.label

@@ -1,7 +1,7 @@
 """Power and coupling by frequency band, from Hann-tapered segments (Welch 1967).
 
 Everything is a mean over segments, so a long recording is summed a stretch at a time. With X the
-segments' Fourier coefficients and ⟨·⟩ that mean, each measure is averaged over a band's frequencies:
+segments' Fourier coefficients and ⟨·⟩ that mean, each measure is averaged over a band:
 
     coherence      |⟨Xᵢ·X̄ⱼ⟩| / √(⟨|Xᵢ|²⟩·⟨|Xⱼ|²⟩)
     phase locking  |⟨Xᵢ·X̄ⱼ / |Xᵢ·X̄ⱼ|⟩|                (Lachaux et al. 1999)

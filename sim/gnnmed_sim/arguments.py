@@ -28,6 +28,10 @@ LeaveSiteOut = Annotated[
     bool, Option("--leave-site-out", help="Test on each site in turn, and train on the others.")
 ]
 SkipBroken = Annotated[bool, Option("--skip-broken", help="Leave out files that cannot be read.")]
+CacheFolder = Annotated[
+    Path | None,
+    Option(file_okay=False, help="Keep built graphs here for later runs. They are patients' data."),
+]
 PartitionKeys = Annotated[
     list[str] | None,
     Option(
@@ -60,6 +64,7 @@ def chosen_rehearsal(
     settings: list[str] | None,
     partition: list[str] | None,
     skip_broken: bool,
+    cache: Path | None = None,
 ) -> "Rehearsal":
     from gnnmed.partition import Partition
     from gnnmed_sim.rehearsal import Rehearsal
@@ -71,6 +76,7 @@ def chosen_rehearsal(
         settings=settings or [],
         partition=chosen_keys(Partition, partition, "--partition") if partition else None,
         skip_broken=skip_broken,
+        cache=cache,
     )
 
 

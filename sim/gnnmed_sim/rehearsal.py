@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from gnnmed.building import Built
+from gnnmed.cache import Cache
 from gnnmed.partition import Partition
 from gnnmed.study import Study, load_study
 from gnnmed_sim.faults import NO_FAULTS, Faults
@@ -34,11 +35,13 @@ class Rehearsal:
         settings: Settings = (),
         partition: Partition | None = None,
         skip_broken: bool = False,
+        cache: Path | str | None = None,
     ) -> None:
         self.path, self.settings = Path(study), as_text(settings)
         self.data = None if data is None else Path(data)
         self._cohorts = [Path(cohort) for cohort in cohorts]
         self._partition, self._skip_broken = partition, skip_broken
+        self._cache = None if cache is None else Cache(Path(cache))
         self._built: dict[str, Built] = {}
         self._stack = ExitStack()
 
@@ -55,6 +58,7 @@ class Rehearsal:
                 data=self.data,
                 skip_broken=self._skip_broken,
                 sites=self._partition,
+                cache=self._cache,
             )
             self._built[recipe] = self._stack.enter_context(building)
         return self._built[recipe]

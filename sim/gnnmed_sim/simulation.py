@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from gnnmed.building import Built, build_patients
+from gnnmed.cache import Cache
 from gnnmed.cohort import load_cohort
 from gnnmed.errors import InputError
 from gnnmed.models.linear import Linear
@@ -42,6 +43,7 @@ def built_cohorts(
     data: Path | None = None,
     skip_broken: bool = False,
     sites: Partition | None = None,
+    cache: Cache | None = None,
 ) -> Iterator[Built]:
     """The cohorts' patients, whose graphs are deleted when the block ends.
 
@@ -53,7 +55,7 @@ def built_cohorts(
         rule = f'Two cohort files would both be the site "{twice[0]}".'
         raise InputError(rule, mend="Give the files different names, or each a site column.")
     with tempfile.TemporaryDirectory(prefix="gnnmed-") as store:
-        built = build_patients(study, loaded, Path(store), skip_broken=skip_broken)
+        built = build_patients(study, loaded, Path(store), skip_broken=skip_broken, cache=cache)
         if sites := sites or next(filter(None, (c.options.partition for c in loaded)), None):
             dealt = partition(built.patients, sites, dense=study.graph.layout.dense)
             if sites.scanners:

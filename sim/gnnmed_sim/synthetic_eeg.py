@@ -61,7 +61,9 @@ def synthesise_seizures(options: Seizures, out: Path) -> None:
             edfio.EdfSignal(
                 values / (1000 if habit.unit == "mV" else 1),
                 habit.rate,
-                label=habit.spelling.format(_OLD_NAMES.get(name, name) if habit.old_names else name),
+                label=habit.spelling.format(
+                    _OLD_NAMES.get(name, name) if habit.old_names else name
+                ),
                 physical_dimension=habit.unit,
             )
             for name, values in zip(_CHANNELS, microvolts, strict=True)
@@ -80,7 +82,10 @@ def _recording(
     seconds: int, rate: int, random: np.random.Generator
 ) -> tuple[NDArray[np.float64], list[tuple[int, int]]]:
     """[channels, samples] in microvolts, and each seizure's onset and duration."""
-    places, time = np.array([position(name) for name in _CHANNELS]), np.arange(seconds * rate) / rate
+    places, time = (
+        np.array([position(name) for name in _CHANNELS]),
+        np.arange(seconds * rate) / rate,
+    )
 
     def around(*names: str) -> NDArray[np.float64]:
         distance = np.linalg.norm(places[:, None] - [position(name) for name in names], axis=-1)
@@ -132,6 +137,8 @@ name = "synthetic-seizures"
 kind = "events"
 column = "state"
 classes = ["background", "seizure"]
+weights = "balanced"
+persistence = 2
 
 [graph]
 kind = "eeg"

@@ -20,6 +20,7 @@ def run(
     partition: arguments.PartitionKeys = None,
     fault: arguments.FaultKeys = None,
     skip_broken: arguments.SkipBroken = False,
+    cache: arguments.CacheFolder = None,
 ) -> None:
     """Run a study on cohorts that are all on this machine."""
     from gnnmed_sim.faults import Faults
@@ -28,7 +29,7 @@ def run(
     scheme = arguments.chosen_folds(folds, leave_site_out)
     faults = arguments.chosen_keys(Faults, fault, "--fault")
     with arguments.chosen_rehearsal(
-        study, cohorts, data, settings, partition, skip_broken
+        study, cohorts, data, settings, partition, skip_broken, cache
     ) as rehearsal:
         out.mkdir(parents=True, exist_ok=True)
         figures = write_outputs(rehearsal.run(folds=scheme, seed=seed, faults=faults), out)
