@@ -18,7 +18,9 @@ class Count(Query):
     @classmethod
     def claim(cls, study: Study) -> Claim:
         alone = study.training.local_steps > 1  # A site's own steps are divided by its own count.
-        return Claim("The number of training patients", ("train",), share=0.01, remembers=alone)
+        apart = study.strategy.needs == "updates"
+        purpose = "The number of training patients"
+        return Claim(purpose, ("train",), share=0.01, by_site=apart, remembers=alone)
 
     def vectors(self, chunk: Chunk, arguments: Mapping[str, Tensor]) -> Vectors:
         return [chunk.sum(chunk.graphs.labelled.float()).clamp(max=1)]

@@ -4,7 +4,7 @@ An update is a change of weights divided by minus the learning rate and multipli
 patients. After one step it is the sum of their clipped gradients.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import ClassVar, Literal, NamedTuple
 
 import torch
@@ -22,6 +22,11 @@ class Updates(NamedTuple):
     """Empty unless the strategy needs single updates."""
     noise: float
     """The standard deviation of the noise in each value of the total."""
+    patients: Mapping[str, float]
+    """Each site's noised count, by its own word. Empty unless the strategy needs single updates."""
+
+
+Combine = Callable[[Updates], Tensor]
 
 
 class LocalStep(NamedTuple):
@@ -56,6 +61,10 @@ class Strategy(Kind):
     def combine(self, updates: Updates) -> Tensor:
         """The total of the sites' updates, or what stands for it."""
         return updates.total
+
+    def combiner(self) -> Combine:
+        """What combines every round of one study. Override it to keep something between rounds."""
+        return self.combine
 
     def optimiser(self, weights: Iterable[Tensor], recipe: Recipe) -> torch.optim.Optimizer:
         """The coordinator's optimiser. Its gradient is the combined update for each patient."""

@@ -2,6 +2,7 @@
 
 import logging
 import math
+from collections.abc import Mapping
 from dataclasses import replace
 
 import torch
@@ -18,8 +19,13 @@ from gnnmed_server.federation import Federation, RoundLost
 log = logging.getLogger("gnnmed.coordinator")
 
 
-def train(federation: Federation, network: Network, patients: float) -> Recipe:
-    """Train `network` in place. `patients` is the noised count for all the sites that train."""
+def train(
+    federation: Federation, network: Network, patients: float, sizes: Mapping[str, float]
+) -> Recipe:
+    """Train `network` in place.
+
+    `patients` is the noised count for all the sites that train, and `sizes` those that can be read.
+    """
     study, query = federation.study, Gradient(federation.study, network)
     sites, local_steps = len(federation.sites(query)), study.training.local_steps
     patients *= study.training.sampling
@@ -28,6 +34,7 @@ def train(federation: Federation, network: Network, patients: float) -> Recipe:
     if local_steps > 1:  # The sites run the recipe's optimiser, and their changes are averaged.
         own = replace(recipe, optimiser="sgd", weight_decay=recipe.weight_decay * local_steps)
     optimiser = study.strategy.optimiser(network.parameters(), own)
+    combine = study.strategy.combiner()
 
     rate, last = recipe.learning_rate, None
     for done in range(recipe.steps):
@@ -47,10 +54,10 @@ def train(federation: Federation, network: Network, patients: float) -> Recipe:
             log.warning("%s", lost)
             continue
         present = patients * len(total.sites) / sites
-        updates = Updates(total.values, total.by_site, total.noise * math.sqrt(local_steps))
-        gradient = study.strategy.combine(updates) / present
+        noise = total.noise * math.sqrt(local_steps)
+        gradient = combine(Updates(total.values, total.by_site, noise, sizes)) / present
         descends = recipe.optimiser == "sgd" and isinstance(optimiser, torch.optim.SGD)
-        if descends and last is not None and _overshot(last, gradient, updates.noise / present):
+        if descends and last is not None and _overshot(last, gradient, noise / present):
             rate = optimiser.param_groups[0]["lr"] = rate / 2
         last = gradient
         _step(network, optimiser, gradient)

@@ -43,6 +43,7 @@ def conduct(federation: Federation, *, seed: int) -> Outcome:
     count = Count(study, network)
     total = federation.ask_in_halves(count)
     patients = count.read(total) * len(federation.sites(count)) / len(total.sites)
+    sizes = {site: float(own) for site, own in total.by_site.items()}
     for moment, buffer in ((Centre, network.centre), (Spread, network.spread)):
         if moment.name in federation.plan:
             query = moment(study, network)
@@ -54,7 +55,7 @@ def conduct(federation: Federation, *, seed: int) -> Outcome:
         if name in federation.plan and issubclass(kind, Groundwork):
             groundwork = kind(study, network)
             groundwork.apply(federation.ask_in_halves(groundwork))
-    recipe = train(federation, network, patients)
+    recipe = train(federation, network, patients, sizes)
 
     metrics = assess(federation, network, patients)
     released = {**metrics, **shift, "training_patients": patients, "recipe": asdict(recipe)}

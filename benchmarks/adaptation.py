@@ -1,0 +1,130 @@
+"""What each adaptation method does at sites that never trained: every run leaves one site out.
+
+python benchmarks/adaptation.py synthetic [--seeds N] [METHOD...]   a planted scanner effect
+python benchmarks/adaptation.py abide [--seeds N] [METHOD...]
+python benchmarks/adaptation.py pipelines [--seeds N] [METHOD...]   ABIDE, two pipelines
+python benchmarks/adaptation.py examples [--seeds N] [EXAMPLE...]   the default against none
+"""
+
+import argparse
+import os
+import statistics
+import sys
+import tempfile
+import tomllib
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from gnnmed.study import load_study
+from gnnmed_sim.folds import all_predictions, run_folds
+from gnnmed_sim.simulation import built_cohorts
+from gnnmed_sim.synthetic import Synthesis, synthesise
+
+EXAMPLES = Path(__file__).parents[1] / "examples"
+QUICK = ["evaluation.by_site=false", "explanation.group=false"]
+METHODS = {
+    "none": ["adaptation.profile=0", "adaptation.local=none"],
+    "default": [],
+    "mean": ["adaptation.features=mean"],
+    "combat": ["adaptation.features=combat"],
+    "covariates": ["adaptation.features=combat", 'adaptation.covariates=["diagnosis"]'],
+    "labels": ["adaptation.labels=true"],
+    **{
+        kind: [f"adaptation.states={kind}", "adaptation.local=none"]
+        for kind in ("mmd", "coral", "adversarial")
+    },
+    "gcn": ["model.kind=gcn", "adaptation.profile=0", "adaptation.local=none"],
+    "gcn-nodes": ["model.kind=gcn", "adaptation.states=node_adversarial", "adaptation.local=none"],
+}
+
+
+def score(study, patients, seeds):
+    """The headline metric over all held-out patients, for each seed."""
+    task = study.target
+    runs = (run_folds(study, patients, "sites", seed=seed) for seed in range(seeds))
+    return [task.metrics(all_predictions(folds))[task.headline] for folds in runs]
+
+
+def compare(title, folder, cohort, data, methods, seeds, *settings):
+    def study(method):
+        chosen = [*QUICK, *settings, *METHODS[method]]
+        return load_study(folder / "study.toml", data=data, settings=chosen)
+
+    means = {}
+    with built_cohorts(study("default"), [cohort], data=data) as built:
+        for method in methods:
+            chosen = study(method)
+            scores = score(chosen, built.patients, seeds if chosen.private else 1)
+            means[method], each = statistics.mean(scores), " ".join(f"{s:.3f}" for s in scores)
+            line = f"{title:<24}{method:<13}{chosen.target.headline} {means[method]:.3f}  ({each})"
+            print(line, flush=True)
+    return means
+
+
+def synthetic(methods, seeds, scratch):
+    for effect in (0.0, 0.6):
+        synthesise(Synthesis(patients=1200, site_effect=effect), scratch / str(effect))
+    for setting in ("privacy.noise=off", "privacy.epsilon=3"):
+        clean, shifted = (
+            compare(title, scratch / name, scratch / name / "cohort.toml", None, m, seeds, setting)
+            for title, name, m in (
+                (f"{setting} clean", "0.0", ["none"]),
+                (setting, "0.6", ["none", *methods]),
+            )
+        )
+        cost = clean["none"] - shifted["none"]
+        back = ", ".join(f"{m} {(shifted[m] - shifted['none']) / cost:.0%}" for m in methods)
+        print(f"The scanners cost {cost:.3f}. Won back: {back}")
+
+
+def regress_global_signal(data, out):
+    """ABIDE, with the mean of the regions regressed out of the series of every other site."""
+    cohort = tomllib.loads((EXAMPLES / "abide/cohort.toml").read_text())
+    table = pd.read_csv(data / cohort["table"]).query("FILE_ID != 'no_filename'")
+    changed = sorted(set(table["SITE_ID"]))[::2]
+    (out / "rois_cc200").mkdir()
+    for name in (cohort["table"], "atlas"):
+        (out / name).symlink_to(data / name)
+    for site, scan in zip(table["SITE_ID"], table["FILE_ID"], strict=True):
+        name = cohort["files"].format(FILE_ID=scan)
+        if site not in changed:
+            (out / name).symlink_to(data / name)
+            continue
+        series = np.loadtxt(data / name)
+        series -= series.mean(0)
+        signal = series.mean(1, keepdims=True)
+        np.savetxt(out / name, series - signal * (signal.T @ series) / (signal.T @ signal), "%.3f")
+    return out
+
+
+def main():
+    parser = argparse.ArgumentParser(usage=__doc__)
+    parser.add_argument("what", choices=["synthetic", "abide", "pipelines", "examples"])
+    parser.add_argument("names", nargs="*", help=", ".join(METHODS))
+    parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE")
+    arguments = parser.parse_intermixed_args()
+    what, names, seeds = arguments.what, arguments.names, arguments.seeds
+    if what != "synthetic" and "GNNMED_DATA" not in os.environ:
+        sys.exit("Set GNNMED_DATA to a folder that holds the data sets.")
+    root = Path(os.environ.get("GNNMED_DATA", "")).resolve()
+    with tempfile.TemporaryDirectory() as scratch:
+        if what == "synthetic":
+            synthetic(names or ["default", "mean", "combat"], seeds, Path(scratch))
+        elif what == "examples":
+            for name in names or ["heart", "tcga_brca", "eeg_schizophrenia", "ptbxl"]:
+                folder, data = EXAMPLES / name, root / name.removesuffix("_age")
+                methods = ["none", "default"]
+                compare(name, folder, folder / "cohort.toml", data, methods, seeds, *arguments.set)
+        else:
+            folder, data = EXAMPLES / "abide", root / "abide"
+            if what == "pipelines":
+                data = regress_global_signal(data, Path(scratch))
+            methods = names or list(METHODS)
+            compare(what, folder, folder / "cohort.toml", data, methods, seeds, *arguments.set)
+
+
+if __name__ == "__main__":
+    main()
