@@ -1,5 +1,6 @@
 """Run a study once for each fold, and score its test patients exactly."""
 
+import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
@@ -15,6 +16,8 @@ from gnnmed.study import Study
 from gnnmed_server.procedure import Outcome
 from gnnmed_sim.faults import NO_FAULTS, Faults, troubled_consortium
 from gnnmed_sim.meter import Traffic
+
+log = logging.getLogger("gnnmed.simulator")
 
 Folds = int | Literal["sites"] | None
 """So many folds by patient, a fold for each site, or the study's own split."""
@@ -59,7 +62,14 @@ def site_studies(study: Study, patients: Sequence[Patient]) -> list[Study]:
 
 
 def split_studies(study: Study, patients: Sequence[Patient], folds: Folds) -> list[Study]:
-    return site_studies(study, patients) if folds == "sites" else fold_studies(study, folds)
+    if folds == "sites":
+        return site_studies(study, patients)
+    studies = fold_studies(study, folds)
+    parts = [{each.part(p.id, p.site) for p in patients} for each in studies]
+    if any("test" in held and "train" not in held for held in parts):
+        log.warning("A fold has no training patient, so its model is noise.")
+    # A small cohort may leave a fold with nobody to test. Everyone is still tested once.
+    return [each for each, held in zip(studies, parts, strict=True) if "test" in held] or studies
 
 
 def _require_own_split(study: Study) -> None:
