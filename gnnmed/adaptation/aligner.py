@@ -21,6 +21,7 @@ from gnnmed.adaptation.figures import Correction, Memory, read_figure, trust
 from gnnmed.adaptation.options import has_inner_states
 from gnnmed.adaptation.states import by_case, node_states, squashed
 from gnnmed.adaptation.summaries import signs
+from gnnmed.models.base import Model
 
 if TYPE_CHECKING:
     from gnnmed.study import Study
@@ -29,10 +30,10 @@ _INNER, _MOST_OUTPUTS, _WAVES, _BITS = 12, 8, 16, 16
 
 
 class _Aligner(nn.Module):
-    def __init__(self, study: "Study", model: nn.Module) -> None:
+    def __init__(self, study: "Study", model: Model) -> None:
         super().__init__()
         self.layout, self.options = study.layout, study.adaptation
-        self._inner = _INNER * has_inner_states(model)
+        self._inner = _INNER * has_inner_states(model.members[0])
         self._outputs = min(study.target.outputs, _MOST_OUTPUTS)
         self.width = self._inner + self._outputs
 
@@ -52,7 +53,7 @@ class Moments(_Aligner):
     typical: Tensor
     """The consortium's mean of φ."""
 
-    def __init__(self, study: "Study", model: nn.Module) -> None:
+    def __init__(self, study: "Study", model: Model) -> None:
         super().__init__(study, model)
         self.register_buffer("typical", torch.zeros(self._map(torch.zeros(1, self.width)).shape[1]))
 
@@ -85,7 +86,7 @@ class Moments(_Aligner):
 
 
 class Adversary(_Aligner):
-    def __init__(self, study: "Study", model: nn.Module) -> None:
+    def __init__(self, study: "Study", model: Model) -> None:
         super().__init__(study, model)
         self.guess = nn.Linear(self.width, _BITS)
         for weights in self.guess.parameters():

@@ -60,8 +60,8 @@ class Adaptation(Options):
                     f'adaptation.covariates names "{name}". Declare it as [variables.{name}], '
                     f"with its range or categories. {nearest(name, known)}"
                 )
-        if self.labels and not isinstance(study.target, Classes):
-            raise ValueError("adaptation.labels needs a target of classes. Remove it.")
+        if self.labels and (not isinstance(study.target, Classes) or study.target.weights):
+            raise ValueError("adaptation.labels needs a target of unweighted classes. Remove it.")
         if self.states == "node_adversarial" and not _has_node_states(study):
             raise ValueError(
                 f'model.kind = "{study.model.kind}" has no node states to align. Choose a model '

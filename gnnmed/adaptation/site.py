@@ -17,6 +17,7 @@ from gnnmed.adaptation.figures import Correction, Memory
 from gnnmed.adaptation.harmoniser import Harmoniser
 from gnnmed.adaptation.priors import Priors
 from gnnmed.adaptation.states import watching
+from gnnmed.models.base import Model
 
 if TYPE_CHECKING:
     from gnnmed.study import Study
@@ -37,7 +38,7 @@ class Site(nn.Module):
     lost: Tensor
     """For each figure, whether its round was lost. The sites that did answer must ignore it."""
 
-    def __init__(self, study: "Study", model: nn.Module) -> None:
+    def __init__(self, study: "Study", model: Model) -> None:
         super().__init__()
         self.study, self.name = study, ""
         self.known: dict[str, Correction] = {}

@@ -15,7 +15,7 @@ class Prior(Groundwork):
 
     @classmethod
     def claim(cls, study: Study) -> Claim | None:
-        if not len(study.target.first_prior()):
+        if not len(study.target.first_prior()) or study.start:
             return None
         return Claim("How the target is distributed among training patients", ("train",), 0.04)
 

@@ -27,8 +27,8 @@ def inherit(network: Network, start: Start) -> None:
         network.load_state_dict(earlier.state_dict())
     else:
         network.model.load_state_dict(earlier.model.state_dict())
-        network.centre.copy_(earlier.centre)
-        network.spread.copy_(earlier.spread)
+        for name in ("centre", "spread", "prior"):
+            network.get_buffer(name).copy_(earlier.get_buffer(name))
 
 
 def adapt(federation: Federation, network: Network) -> dict[str, Any]:
