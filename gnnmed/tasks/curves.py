@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike
 from gnnmed.tasks.histograms import Array, settled
 from gnnmed.tasks.measures import histogram_auc, share
 
+REFERRED = [tenths / 10 for tenths in range(9)]
 _RELIABILITY_BINS = 10
 _NOBODY = 1e-3
 
@@ -82,16 +83,15 @@ class Curve(NamedTuple):
         return np.maximum(chance, 1 - chance), np.where(called, yes, no), np.where(called, no, yes)
 
 
-def referral_curve(confidence: Array, right: Array, wrong: Array) -> list[dict[str, float]]:
+def referral_curve(confidence: Array, right: Array, wrong: Array) -> list[dict[str, float | None]]:
     """The accuracy among the cases that are kept, as the least confident are referred."""
     _, rank = np.unique(-confidence, return_inverse=True)
     kept, good = (np.append(0, np.bincount(rank, side).cumsum()) for side in (right + wrong, right))
     if kept[-1] < 1:
         return []
-    shares = np.arange(9) / 10
-    left = (1 - shares) * kept[-1]
+    left = (1 - np.array(REFERRED)) * kept[-1]
     accuracy = np.interp(left, kept, good) / left
     return [
         {"referred": referred, "accuracy": value}
-        for referred, value in zip(shares.tolist(), accuracy.tolist(), strict=True)
+        for referred, value in zip(REFERRED, accuracy.tolist(), strict=True)
     ]

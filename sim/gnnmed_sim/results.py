@@ -1,64 +1,103 @@
-"""The figures of a simulation, as they appear in `results.json`."""
+"""The figures of a simulation, as they appear in `results.json` and in the report."""
 
 from typing import Any
 
+import pandas as pd
+
 from gnnmed.adaptation.local import exact_shift
+from gnnmed.estimates import Estimates, values_of
 from gnnmed.model_file import guarantee
-from gnnmed.plan import Plan
-from gnnmed.report.intervals import headline_interval
-from gnnmed.tasks.measures import mean_of_known
-from gnnmed_sim.folds import all_predictions
+from gnnmed.queries.evaluation import SiteEvaluation
+from gnnmed.report.evidence import Evidence, released_results
+from gnnmed.report.readings import Released, exact_reading, pooled_reading
+from gnnmed.study import Study
+from gnnmed_sim.folds import Fold, all_predictions
 from gnnmed_sim.simulation import Simulation
 
 
-def results(simulation: Simulation) -> dict[str, Any]:
+def evidence_of(simulation: Simulation) -> Evidence:
+    """What the report shows. Its `simulated` is `results.json`."""
     study, built, folds = simulation.study, simulation.built, simulation.folds
+    exact = exact_reading(study, all_predictions(folds))
+    exact.shift = exact_shift(folds[0].outcome.network, built.patients)
+    promise = guarantee(study, seeded=simulation.seed is not None)
+    if study.private:
+        promise["epsilon"] = max(fold.epsilon or 0.0 for fold in folds)
+    sites = sorted({patient.site for patient in built.patients})
+    evidence = Evidence(study, promise, sites, [_released(fold) for fold in folds], exact)
+    if simulation.baseline and simulation.baseline is not folds:
+        rows = all_predictions(simulation.baseline)
+        evidence.baseline = pooled_reading(simulation.baseline_name, study, rows)
+    evidence.simulated = _results(simulation, evidence)
+    return evidence
+
+
+def _released(fold: Fold) -> Released:
+    """Without the tallies of sites that kept no test patients back, which are noise alone."""
+    released = fold.outcome.released
+    by_site = released["tallies"].get(SiteEvaluation.name)
+    if fold.study.split.test or not by_site:
+        return released
+    tested = {site: by_site[site] for site in fold.study.consortium.test_only if site in by_site}
+    return {**released, "tallies": {**released["tallies"], SiteEvaluation.name: tested}}
+
+
+def _results(simulation: Simulation, evidence: Evidence) -> dict[str, Any]:
+    study, built, folds, exact = simulation.study, simulation.built, simulation.folds, evidence.main
     task, predictions = study.target, all_predictions(folds)
-    metrics = task.metrics(predictions)
-    released = [fold.outcome.released for fold in folds]
+    tested = predictions.groupby("site")["patient"].nunique()
+
+    def row(estimates: Estimates) -> dict[str, Any]:
+        return {**values_of(estimates), "interval": estimates[task.headline]["interval"]}
+
     return {
         "study": study.model_dump(mode="json"),
         "patients": len(built.patients),
-        "sites": len({patient.site for patient in built.patients}),
+        "sites": len(evidence.sites),
         "left_out": dict(built.left_out),
         "skipped": [str(problem) for problem in built.skipped],
         "seed": simulation.seed,
-        "privacy": _privacy(simulation),
-        "metrics": metrics,
-        "interval": headline_interval(task, predictions),
-        "released": {
-            name: mean_of_known([each[name] for each in released])
-            for name in metrics
-            if name in released[0]
-        },
+        "faults": simulation.faults.model_dump(exclude_defaults=True),
+        "scheme": "patients" if folds[0].study.split.test else "sites",
+        "privacy": {**evidence.guarantee, "releases": evidence.releases},
+        "metrics": values_of(exact.overall),
+        "interval": exact.overall[task.headline]["interval"],
+        "intervals": {name: estimate["interval"] for name, estimate in exact.overall.items()},
         "baseline_model": simulation.baseline_name,
-        "baseline": simulation.baseline and task.metrics(all_predictions(simulation.baseline)),
+        "baseline": simulation.baseline and values_of((evidence.baseline or exact).overall),
         "by_site": {
-            site: {
-                "patients": rows["patient"].nunique(),
-                **task.metrics(rows),
-                "interval": headline_interval(task, rows),
-            }
-            for site, rows in predictions.groupby("site")
+            site: {"patients": int(tested[site]), **row(estimates)}
+            for site, estimates in exact.by_site.items()
         },
-        "shift": exact_shift(folds[0].outcome.network, built.patients),
+        "by_subgroup": {name: row(estimates) for name, estimates in exact.by_subgroup.items()},
+        "referral": exact.referral,
+        **_trust(study, predictions),
+        "shift": exact.shift,
+        **released_results(evidence),
         "folds": [
-            {"metrics": task.metrics(fold.predictions), "released": fold.outcome.released}
+            {
+                "metrics": task.metrics(fold.predictions),
+                "released": {k: v for k, v in fold.outcome.released.items() if k not in _SUMS},
+            }
             for fold in folds
         ],
     }
 
 
-def _privacy(simulation: Simulation) -> dict[str, Any]:
-    study = simulation.study
-    promise = guarantee(study, seeded=simulation.seed is not None)
-    if not study.private:
-        return promise
-    plan = Plan(study)
-    return promise | {
-        "epsilon": max(fold.epsilon or 0.0 for fold in simulation.folds),
-        "releases": [
-            {"query": name, "purpose": a.claim.purpose, "parts": a.claim.parts, "share": a.share}
-            for name, a in plan.items()
-        ],
+_SUMS = ("tallies", "support")
+"""Long lists of noised sums, which the rest of the results read out."""
+
+
+def _trust(study: Study, predictions: pd.DataFrame) -> dict[str, Any]:
+    """How the flags and the sets behaved."""
+    task, kept = study.target, predictions[~predictions["refer"]]
+    flags = predictions["unfamiliar"].dropna()
+    of_class = {name: predictions[predictions["label"] == name] for name in task.strata}
+    return {
+        "referred": float(predictions["refer"].mean()),
+        "kept": task.metrics(kept) if len(kept) else None,
+        "unfamiliar": float(flags.mean()) if len(flags) else None,
+        "coverage_by_class": {
+            name: task.metrics(rows)["coverage"] for name, rows in of_class.items() if len(rows)
+        },
     }

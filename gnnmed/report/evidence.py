@@ -1,0 +1,183 @@
+"""The report of a study: one page, and its figures as files of their own."""
+
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from gnnmed.estimates import values_of
+from gnnmed.explanations.biomarkers import FALSE_ALARM
+from gnnmed.explanations.methods import METHODS
+from gnnmed.files import write_whole
+from gnnmed.plan import Plan
+from gnnmed.report import figures, words
+from gnnmed.report.brain import brain_figure
+from gnnmed.report.page import render
+from gnnmed.report.readings import Reading, Released, biomarkers, released_reading
+from gnnmed.splits import PARTS
+from gnnmed.study import Study
+
+MOST_ROWS = 60
+"""Of sites in a figure. Tables have them all."""
+_RANKED = 12
+_PART_NAMES = {"train": "Training", "calibration": "Calibration", "test": "Test"}
+_FIGURES = (
+    *("roc", "reliability", "referral", "sites", "sites-coverage", "sites-released"),
+    *("subgroups", "subgroups-coverage", "subgroups-released"),
+    *("shift", "brain", "biomarkers", "budget"),
+)
+
+
+@dataclass
+class Evidence:
+    study: Study
+    guarantee: Mapping[str, Any]
+    sites: Sequence[str]
+    folds: Sequence[Released]
+    """One, unless the study was cross-validated in a simulation."""
+    exact: Reading | None = None
+    baseline: Reading | None = None
+    simulated: Mapping[str, Any] = field(default_factory=dict)
+    """A simulation's `results.json`."""
+    notice: str = ""
+    appendices: Mapping[str, str] = field(default_factory=dict)
+    """More sections, by title, as HTML that `render` gave."""
+
+    def __post_init__(self) -> None:
+        self.released = released_reading(self.study, self.folds)
+        self.biomarkers = biomarkers(self.study, self.folds)
+        self.main = self.exact or self.released
+        self.releases = releases(self.study)
+
+
+def releases(study: Study) -> list[dict[str, Any]]:
+    """How the budget is divided: part by part, largest share first."""
+    rows = sorted(
+        Plan(study).items(), key=lambda r: (PARTS.index(r[1].claim.parts[0]), -r[1].share)
+    )
+    return [
+        {"query": name, "purpose": a.claim.purpose, "parts": a.claim.parts, "share": a.share}
+        for name, a in (rows if study.private else [])
+    ]
+
+
+def report_files(evidence: Evidence) -> dict[str, str]:
+    """`report.html` and `figures/*.svg`, by their paths."""
+    drawn = _results_figures(evidence) | _biomarker_figures(evidence)
+    if evidence.main.shift:
+        drawn["shift"] = figures.shift_figure(dict(list(evidence.main.shift.items())[:MOST_ROWS]))
+    if numbered := list(enumerate(evidence.releases, 1)):
+        parts = {
+            name: {at: row["share"] for at, row in numbered if part in row["parts"]}
+            for part, name in _PART_NAMES.items()
+        }
+        drawn["budget"] = figures.budget_figure({k: v for k, v in parts.items() if v})
+    study = evidence.study
+    page = render(
+        "report.html",
+        **vars(evidence),
+        drawn=drawn,
+        headline=study.target.headline,
+        settings=study.model_dump(mode="json"),
+        model_name=(type(study.model).__doc__ or "").strip().partition("\n")[0],
+        method=METHODS[study.explanation.method].title,
+        part_names=_PART_NAMES,
+        false_alarm=FALSE_ALARM,
+        most_rows=MOST_ROWS,
+        version=version("gnnmed"),
+    )
+    return {"report.html": page} | {f"figures/{name}.svg": svg for name, svg in drawn.items()}
+
+
+def _results_figures(evidence: Evidence) -> dict[str, str]:
+    main, study, drawn = evidence.main, evidence.study, {}
+    curves = dict(main.curves)
+    if len(curves) == 1 and evidence.baseline:
+        (own,), (other,) = curves.values(), evidence.baseline.curves.values()
+        curves = {study.model.kind: own, f"{evidence.baseline.name} (baseline)": other}
+    if curves:
+        drawn["roc"] = figures.roc_figure(curves)
+        drawn["reliability"] = figures.reliability_figure(main.curves)
+    if main.referral:
+        drawn["referral"] = figures.referral_figure(main.referral)
+
+    headline, chance = study.target.headline, words.CHANCE.get(study.target.headline)
+    plots = [
+        ("", main, headline, chance),
+        ("-coverage", main, "coverage", study.uncertainty.coverage),
+    ]
+    if evidence.exact:
+        plots.append(("-released", evidence.released, headline, chance))
+    for suffix, reading, metric, reference in plots:
+        for name, groups in (("sites", reading.by_site), ("subgroups", reading.by_subgroup)):
+            rows = {key: row[metric] for key, row in groups.items() if metric in row}
+            if metric in reading.overall and any(row["value"] is not None for row in rows.values()):
+                shown, title = dict(list(rows.items())[:MOST_ROWS]), words.title(metric)
+                plot = figures.forest_figure(shown, reading.overall[metric], title, reference)
+                drawn[name + suffix] = plot
+    return drawn
+
+
+def _biomarker_figures(evidence: Evidence) -> dict[str, str]:
+    found, study = evidence.biomarkers, evidence.study
+    if not found:
+        return {}
+    z, names = np.array(found["z"]), words.node_names(study.layout)
+    top = np.argsort(-z)[:_RANKED].tolist()
+    ranked = [f"{rank}. {names[at]}" for rank, at in enumerate(top, 1)]
+    title = "Support from the test patients (z)"
+    drawn = {"biomarkers": figures.ranking_figure(ranked, z[top], title, found["threshold"])}
+    if study.layout.positions is not None:
+        marked = [region["index"] for region in found["regions"]]
+        edges = {tuple(edge["ends"]): edge["z"] for edge in found["edges"]}
+        drawn["brain"] = brain_figure(study, z.clip(0), marked, edges)
+    return drawn
+
+
+def write_files(out: Path, files: Mapping[str, str | bytes]) -> None:
+    """Write a report's files, and remove the figures of an earlier one that this one lacks."""
+    (out / "figures").mkdir(parents=True, exist_ok=True)
+    for name, content in files.items():
+        write_whole(out / name, content)
+    for name in {f"figures/{figure}.svg" for figure in _FIGURES} - set(files):
+        (out / name).unlink(missing_ok=True)
+
+
+def released_results(evidence: Evidence) -> dict[str, Any]:
+    """What `results.json` holds of the releases. A swamped figure is null."""
+    reading = evidence.released
+    return {
+        "released": values_of(reading.overall),
+        "released_estimates": reading.overall,
+        "released_by_site": reading.by_site,
+        "released_by_subgroup": reading.by_subgroup,
+        "released_referral": reading.referral,
+        "biomarkers": evidence.biomarkers,
+    }
+
+
+def write_report(
+    out: Path,
+    study: Study,
+    released: Released,
+    guarantee: Mapping[str, Any],
+    *,
+    sites: Sequence[str],
+) -> dict[str, Any]:
+    """The report of a deployed study, from `Outcome.released` alone. Gives `results.json`."""
+    evidence = Evidence(study, guarantee, sites, [released])
+    results = {
+        "study": study.model_dump(mode="json"),
+        "sites": len(sites),
+        "privacy": {**guarantee, "releases": evidence.releases},
+        **released_results(evidence),
+        "shift": evidence.released.shift,
+        "folds": [{"released": released}],
+    }
+    text = json.dumps(results, indent=2, allow_nan=False)
+    write_files(out, report_files(evidence) | {"results.json": text})
+    return results
