@@ -30,6 +30,10 @@ class Deep(Architecture):
         return Recipe(steps, clip=GAIN / 2, learning_rate=0.005, optimiser="adam")
 
 
+class Temporal(Deep):
+    accepts = ("temporal",)
+
+
 class Stacked(Deep):
     """A subclass says which convolution to stack."""
 
@@ -88,12 +92,36 @@ class StackedModel(Model):
             start_from_networks(self.stack.first.project, centre)
 
     def prepare(self, graphs: Data) -> Data:
-        x, adj = with_master(graphs.x, graphs.adj) if self.master else (graphs.x, graphs.adj)
-        graphs.x, graphs.adj = self.stack.prepare(x, adj)
+        graphs.x, graphs.adj = self.inputs(graphs.x, graphs.adj)
         return graphs
+
+    def inputs(self, x: Tensor, adj: Tensor) -> tuple[Tensor, Any]:
+        """The arguments of the stack."""
+        return self.stack.prepare(*(with_master(x, adj) if self.master else (x, adj)))
 
     def forward(self, graphs: Data) -> Tensor:
         return self.readout(self.stack(graphs.x, graphs.adj))
+
+
+class OpeningModel(Model):
+    """A model that opens with one convolution, whose `operator` and input sites keep."""
+
+    def __init__(self, options: Deep, layout: Layout, first: Convolution) -> None:
+        super().__init__()
+        self.first, self.dropout = first, nn.Dropout(options.dropout)
+        self.symmetric = layout.symmetric and not layout.steps
+
+    def tune(self, *, signal: float, centre: Tensor) -> None:
+        if self.symmetric:
+            start_from_networks(self.first.project, centre)
+
+    def prepare(self, graphs: Data) -> Data:
+        graphs.operator = self.first.operator(graphs.adj, len(graphs.x))
+        graphs.x = self.first.gather(graphs.x, graphs.operator)
+        return graphs
+
+    def opening(self, graphs: Data) -> Tensor:
+        return self.first(graphs.x, graphs.operator, gathered=True)
 
 
 @torch.no_grad()
