@@ -8,7 +8,7 @@ from torch.nn import functional
 
 from gnnmed.layers.weights import linear
 
-GAIN = 12.0
+GAIN = 6.0
 """The norm of what the last layer of a deep model takes in, whatever the model and its width."""
 _CONSTANT = 0.2
 

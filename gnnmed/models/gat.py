@@ -17,7 +17,7 @@ class GAT(StackedOrSparse):
     activation = nn.ELU
 
     kind: str = "gat"
-    hidden: int = Field(8, ge=1, le=1024)
+    hidden: int = Field(16, ge=1, le=1024)
     """Channels of each head."""
     heads: int = Field(2, ge=1, le=32)
 

@@ -26,19 +26,26 @@ from gnnmed.models.stacked import (
 
 
 class LearnedModel(StackedModel):
-    def __init__(self, options: Stacked, layout: Layout, outputs: int, *, signed: bool) -> None:
+    def __init__(
+        self, options: Stacked, layout: Layout, outputs: int, *, signed: bool, sparsity: float = 0.0
+    ) -> None:
         super().__init__(options, layout, outputs)
         self.adjacency, self.edges = LearnedAdjacency(layout, signed=signed), options.edges
-        self.sparsity = getattr(options, "sparsity", 0.0)
+        self.sparsity = sparsity
 
     def prepare(self, graphs: Data) -> Data:
         del graphs.adj
         return graphs
 
+    def states(self, graphs: Data) -> Tensor:
+        return self._over(self.adjacency(graphs.x), graphs.x)
+
+    def _over(self, adj: Tensor, x: Tensor) -> Tensor:
+        return self.stack(*self.inputs(x, adj if self.edges else 0 * adj))
+
     def forward(self, graphs: Data) -> tuple[Tensor, Tensor]:  # type: ignore[override]
-        adj = self.adjacency(graphs.x) * self.edges
-        outputs = self.readout(self.stack(*self.inputs(graphs.x, adj)))
-        return outputs, self.sparsity * adj.abs().sum(2).mean(1)
+        adj = self.adjacency(graphs.x)
+        return self.readout(self._over(adj, graphs.x)), self.sparsity * adj.abs().sum(2).mean(1)
 
 
 @architectures.register
@@ -74,7 +81,7 @@ class RGNN(Stacked):
         return GCNConv(inputs, self.hidden, self.hops)
 
     def build(self, layout: Layout, outputs: int) -> Model:
-        return LearnedModel(self, layout, outputs, signed=True)
+        return LearnedModel(self, layout, outputs, signed=True, sparsity=self.sparsity)
 
 
 class BroadReadout(nn.Module):
@@ -108,6 +115,7 @@ class GCBNet(DGCNN):
     """
 
     kind: str = "gcb_net"
+    hidden: int = Field(16, ge=1, le=1024)
     readout: Literal["regions"] = "regions"
     enhancements: int = Field(64, ge=1, le=4096)
 

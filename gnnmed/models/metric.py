@@ -91,7 +91,7 @@ class Triplet(Metric):
     """Triplet GCN (Yao et al. 2019): a patient's own class must be nearer than any other."""
 
     kind: str = "triplet"
-    margin: float = Field(0.2, gt=0)
+    margin: float = Field(0.4, gt=0)
 
     def convolution(self, inputs: int) -> Convolution:
         return GCNConv(inputs, self.hidden)

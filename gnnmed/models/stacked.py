@@ -21,13 +21,16 @@ class Deep(Architecture):
     dropout: float = Field(0.0, ge=0, lt=1)
 
     def recipe(self, layout: Layout, signal: float) -> Recipe:
-        """Adam, for as long as the noise allows.
+        """Adam, whose every weight moves by about the rate in a step.
 
-        While noise outweighs the gradient, Adam leaves rate × `GAIN` × √steps logits of it in a
-        prediction. The clip is the gradient of a patient about whom the model knows nothing.
+        The more features a case has, the further that moves its outputs and the sooner it overfits,
+        so wide graphs get a lower rate and fewer steps. Noise slows Adam down, which a higher rate
+        makes up for. The clip is the gradient of a patient about whom the model knows nothing.
         """
-        steps = round(min(60.0, max(10.0, signal / 35)))
-        return Recipe(steps, clip=GAIN / 2, learning_rate=0.005, optimiser="adam")
+        breadth = (layout.shape[0] * layout.features) ** 0.5
+        steps = min(100.0, max(25.0, 4000 / breadth), max(15.0, signal / 35))
+        rate = min(0.01, 0.35 / breadth + 6 / signal)
+        return Recipe(round(steps), clip=GAIN / 2, learning_rate=rate, optimiser="adam")
 
 
 class Temporal(Deep):
@@ -41,6 +44,7 @@ class Stacked(Deep):
     every_layer: ClassVar[bool] = False
     """Whether the read-out takes the states of all layers, or of the last."""
 
+    hidden: int = Field(32, ge=1, le=1024)
     layers: int = Field(2, ge=1, le=16)
     readout: ReadoutKind = "regions"
 
@@ -99,8 +103,11 @@ class StackedModel(Model):
         """The arguments of the stack."""
         return self.stack.prepare(*(with_master(x, adj) if self.master else (x, adj)))
 
+    def states(self, graphs: Data) -> Tensor:
+        return self.stack(graphs.x, graphs.adj)
+
     def forward(self, graphs: Data) -> Tensor:
-        return self.readout(self.stack(graphs.x, graphs.adj))
+        return self.readout(self.states(graphs))
 
 
 class OpeningModel(Model):
