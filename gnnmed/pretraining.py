@@ -98,11 +98,13 @@ class Pretraining(Options):
                 f'Pre-training needs a stack of convolutions on graphs of one size, such as "gcn", '
                 f'and model.kind is "{study.model.kind}". Change it, or remove [pretraining].'
             )
-        if study.training.sampling < 1 or study.strategy.remembers:
-            raise ValueError(
-                "Pre-training takes every patient in every step, and keeps nothing at the sites. "
-                'Remove training.sampling, and use a strategy other than "scaffold".'
-            )
+        barred = {
+            "training.sampling": study.training.sampling < 1,
+            "uncertainty.ensemble": study.uncertainty.ensemble > 1,
+            f'strategy.kind = "{study.strategy.kind}"': study.strategy.remembers,
+        }
+        if found := [key for key, used in barred.items() if used]:
+            raise ValueError(f"[pretraining] does not go with {' or '.join(found)}. Remove one.")
 
     def build(self, layout: Layout, model: nn.Module) -> Pretext:
         assert isinstance(model, StackedModel)

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from gnnmed.layers.convolutions import layer_norm
 from gnnmed.layers.weights import Weights, linear
 
 _TINY = 1e-10
@@ -24,7 +25,8 @@ def keep_top(x: Tensor, adj: Tensor, gates: Tensor, ratio: float) -> tuple[Tenso
 
 
 def mean_and_max(x: Tensor) -> Tensor:
-    return torch.cat([x.mean(1), x.amax(1)], dim=-1)
+    """Each is normalised over its channels, or the larger and noisier maxima drown the means."""
+    return torch.cat([layer_norm(x.mean(1)), 0.3 * layer_norm(x.amax(1))], dim=-1)
 
 
 class Projection(nn.Module):

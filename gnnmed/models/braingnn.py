@@ -19,7 +19,7 @@ from gnnmed.layers.convolutions import (
     Convolution,
     layer_norm,
 )
-from gnnmed.layers.readout import PooledHead
+from gnnmed.layers.readout import Head
 from gnnmed.layers.weights import Weights
 from gnnmed.models.base import Model, architectures
 from gnnmed.models.stacked import (
@@ -79,7 +79,7 @@ class BrainGNNModel(OpeningModel):
         self.later = nn.ModuleList(convolve(width) for _ in range(options.layers - 1))
         self.scores = nn.ModuleList(Projection(width) for _ in range(options.layers))
         self.templates = Weights(torch.full((outputs + 1, nodes), 0.5))
-        self.head = PooledHead(2 * width * options.layers, outputs)
+        self.head = Head(2 * width * options.layers, outputs)
 
     def forward(self, graphs: Data) -> tuple[Tensor, Tensor]:
         x, adj, pooled, scores = graphs.x, graphs.adj, [], []

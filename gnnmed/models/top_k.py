@@ -15,7 +15,7 @@ from gnnmed.layers.coarsening import Projection, keep_top, mean_and_max
 from gnnmed.layers.convolutions import (
     GCNConv,
 )
-from gnnmed.layers.readout import PooledHead, RegionReadout
+from gnnmed.layers.readout import Head, RegionReadout
 from gnnmed.models.base import Model, architectures
 from gnnmed.models.stacked import (
     Deep,
@@ -45,7 +45,7 @@ class SAGPoolModel(OpeningModel):
         super().__init__(options, layout, GCNConv(layout.features, width))
         self.later = nn.ModuleList(GCNConv(width, width) for _ in range(options.layers - 1))
         self.scores = nn.ModuleList(GCNConv(width, 1) for _ in range(options.layers))
-        self.head = PooledHead(2 * width, outputs)
+        self.head = Head(2 * width, outputs)
 
     def forward(self, graphs: Data) -> Tensor:
         x, adj, operator, pooled = self.opening(graphs), graphs.adj, graphs.operator, []
