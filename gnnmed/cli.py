@@ -8,6 +8,7 @@ from typing import Annotated
 
 import typer
 
+from gnnmed import catalogue
 from gnnmed.errors import InputError, StudyError
 
 
@@ -38,6 +39,7 @@ def main(arguments: list[str] | None = None) -> None:
     app = typer.Typer(
         callback=_root, no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False
     )
+    app.add_typer(catalogue.app)
     for entry in entry_points(group="gnnmed.commands"):
         app.add_typer(entry.load())
     try:

@@ -34,6 +34,7 @@ class Network(nn.Module):
         members = [study.model.build(self.layout, outputs) for _ in range(size)]
         bagged = self.layout.dense and not study.private
         self.model = Ensemble(members, bagged=bagged) if size > 1 else members[0]
+        self.pretext = study.pretraining and study.pretraining.build(self.layout, self.model)
         self.site = Site(study, self.model)
         shape = (self.layout.nodes or 1, self.layout.features)
         self.register_buffer("centre", torch.zeros(shape))
@@ -73,6 +74,8 @@ class Network(nn.Module):
         return graphs
 
     def ready(self, inputs: Data) -> Data:
+        if self.pretext:
+            self.pretext.prepare(self.model, inputs)
         graphs = self._fresh_model().prepare(inputs)
         if len(self.prior):
             graphs.prior = self.prior[None]

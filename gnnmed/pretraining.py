@@ -1,5 +1,8 @@
 """Learning from patients who have no label, before learning from those who do."""
 
+import copy
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Literal
 
 import numpy as np
@@ -14,6 +17,7 @@ from gnnmed.layers.adjacency import identity_like
 from gnnmed.layers.weights import linear
 from gnnmed.models.stacked import StackedModel
 from gnnmed.options import Options
+from gnnmed.training import Recipe
 
 if TYPE_CHECKING:
     from gnnmed.study import Study
@@ -50,7 +54,9 @@ class AutoEncoder(Pretext):
         apart = ~graphs.joined & ~identity_like(logits).bool()
         missed = _mean_where(functional.softplus(-logits), graphs.joined)
         invented = _mean_where(functional.softplus(logits), apart)
-        return (missed + invented) / 2 + (self.decode(states) - graphs.features).square().mean((1, 2))
+        return (missed + invented) / 2 + (self.decode(states) - graphs.features).square().mean(
+            (1, 2)
+        )
 
 
 class Infomax(Pretext):
@@ -68,7 +74,10 @@ class Infomax(Pretext):
         graphs.shuffled = model.prepare(Data(x=graphs.x[:, self.order], adj=graphs.adj)).x
 
     def forward(self, model: StackedModel, graphs: Data) -> Tensor:
-        true, false = model.states(graphs), model.states(Data(x=graphs.shuffled, adj=graphs.get("adj")))
+        true, false = (
+            model.states(graphs),
+            model.states(Data(x=graphs.shuffled, adj=graphs.get("adj"))),
+        )
         summary = self.compare(true.mean(1).sigmoid())[..., None]
         losses = functional.softplus(-true @ summary) + functional.softplus(false @ summary)
         return losses.mean((1, 2)) / 2
@@ -90,6 +99,11 @@ class Pretraining(Options):
     steps: int = Field(20, ge=1, le=100_000)
     learning_rate: float = Field(0.01, gt=0)
 
+    @property
+    def recipe(self) -> Recipe:
+        """The clip is below any patient's gradient, so that none of it goes unused."""
+        return Recipe(self.steps, 0.01, self.learning_rate, "adam")
+
     def check(self, study: "Study") -> None:
         with torch.random.fork_rng(devices=[]):
             model = study.model.build(study.layout, study.target.outputs)
@@ -109,3 +123,12 @@ class Pretraining(Options):
     def build(self, layout: Layout, model: nn.Module) -> Pretext:
         assert isinstance(model, StackedModel)
         return _PRETEXTS[self.kind](layout, model.stack.width)
+
+
+@contextmanager
+def keeping_readout(model: nn.Module) -> Iterator[None]:
+    """Undo what pre-training does to the read-out, which gets nothing from it but noise."""
+    readout = model.get_submodule("readout")
+    state = copy.deepcopy(readout.state_dict())
+    yield
+    readout.load_state_dict(state)

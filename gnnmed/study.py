@@ -20,6 +20,7 @@ from gnnmed.graphs.base import Builder, Layout, builders
 from gnnmed.inclusion import Criterion
 from gnnmed.models.base import Architecture, architectures
 from gnnmed.options import Options, override, read_toml, validate
+from gnnmed.pretraining import Pretraining
 from gnnmed.splits import Part, Split
 from gnnmed.start import Start
 from gnnmed.strategies.base import Strategy, strategies
@@ -59,6 +60,7 @@ class Study(Options):
     """Only count the patients, to see whether the study is feasible."""
     strategy: Annotated[SerializeAsAny[Strategy], BeforeValidator(strategies.parse)]
     training: Training = Field(Training(), validate_default=True)
+    pretraining: Pretraining | None = None
     adaptation: Adaptation = Adaptation()
     start: Start | None = None
     split: Split
@@ -119,6 +121,8 @@ class Study(Options):
             )
         self.strategy.check(self.training.local_steps)
         self.adaptation.check(self)
+        if self.pretraining:
+            self.pretraining.check(self)
         if self.start:
             self.start.check(self)
         if not self.split.test and not self.consortium.test_only:

@@ -52,6 +52,8 @@ class Layout:
     """How often an icosahedron was subdivided, if the nodes are its vertices."""
     patch: tuple[int, int, int] | None = None
     """(channels, height, width), if each node's features are the pixels of a patch."""
+    finer: int | None = None
+    """The regions of a finer connectome, if cases carry one as their label."""
     per_node: bool = False
     """Whether the target wants outputs for each node. A study sets this and what follows."""
     variables: Mapping[str, Variable] = field(default_factory=dict)

@@ -24,7 +24,9 @@ class Resolutions(Views):
         if set(self.views) != {"coarse", "fine"} or not all(
             view.layout.symmetric for view in self.views.values()
         ):
-            raise ValueError("Give two connectomes, as [graph.views.coarse] and [graph.views.fine].")
+            raise ValueError(
+                "Give two connectomes, as [graph.views.coarse] and [graph.views.fine]."
+            )
         return self
 
     def describe(self) -> Layout:

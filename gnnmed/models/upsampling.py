@@ -1,33 +1,26 @@
 """From a connectome X on a coarse atlas to the edges of a fine one."""
 
+from typing import Literal
+
 import torch
 from pydantic import Field
 from torch import Tensor, nn
-from torch.nn import functional
 from torch_geometric.data import Data
 
 from gnnmed.graphs.base import Layout
-from gnnmed.layers.adjacency import gcn_operator, identity_like, normalised, powers, propagate, random_walk, chebyshev_terms
-from gnnmed.layers.attention import GraphAttention
-from gnnmed.layers.convolutions import ChebConv, Convolution, DiffusionConv, GCNConv, SAGEConv, layer_norm
-from gnnmed.layers.learned import AdaptiveAdjacency, FeatureAdjacency, LearnedAdjacency
-from gnnmed.layers.coarsening import MemoryPool, Projection, keep_top, mean_and_max, pick, soft_pool
-from gnnmed.layers.readout import GAIN, Head, PooledHead, RegionReadout, by_region
-from gnnmed.layers.recurrent import GRU, LSTM, Cell, Convolve
-from gnnmed.layers.temporal import AxisAttention, GatedTimeConv, TimeConv, strided
-from gnnmed.layers.weights import Weights, linear
-from gnnmed.models.base import Model, architectures
-from gnnmed.models.stacked import Deep, OpeningModel, Stack, Stacked, StackedModel, Temporal, start_from_networks
+from gnnmed.layers.convolutions import (
+    Convolution,
+    GCNConv,
+)
+from gnnmed.layers.weights import Weights
+from gnnmed.models.base import Architecture, Model, architectures
+from gnnmed.models.stacked import (
+    Stack,
+    Stacked,
+)
 from gnnmed.tasks.base import Task
-from gnnmed.tasks.classes import Classes
-import numpy as np
-from functools import partial
-from abc import abstractmethod
-from typing import Any, ClassVar, Literal
-
-from gnnmed.models.base import Architecture
 from gnnmed.training import Recipe
-import math
+
 _PACE = 4.0
 """How much faster the template moves than the other weights. It has further to go."""
 

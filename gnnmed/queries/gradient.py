@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 import torch
 from torch import Tensor
 from torch.nn.utils import parameters_to_vector, vector_to_parameters
+from torch_geometric.data import Data
 
 from gnnmed.chunks import Chunk
 from gnnmed.privacy.accounting import Sampling
@@ -19,7 +20,7 @@ class Gradient(Query):
     name = "gradient"
 
     @classmethod
-    def claim(cls, study: Study) -> Claim:
+    def claim(cls, study: Study) -> Claim | None:
         training, sampling = study.training, None
         if training.sampling < 1 and training.steps:
             sampling = Sampling(training.sampling, training.steps * training.local_steps)
@@ -46,7 +47,10 @@ class Gradient(Query):
 
     def vectors(self, chunk: Chunk, arguments: Mapping[str, Tensor]) -> Vectors:
         self.network.train()
-        return patient_gradients(self.network, chunk, lambda: self.network.loss(chunk.graphs))
+        return patient_gradients(self.network, chunk, lambda: self.loss(chunk.graphs))
+
+    def loss(self, graphs: Data) -> Tensor:
+        return self.network.loss(graphs)
 
     @torch.no_grad()
     def answer(

@@ -31,6 +31,8 @@ class Task(Kind):
 
     per: Literal["record", "patient"] = "record"
     """Whose the label is. A patient's holds for all their cases, which get one prediction."""
+    baseline_model: ClassVar[str] = "linear"
+    """The kind of model that the simulator runs beside a study's, on dense graphs."""
 
     def check(self, layout: Layout) -> None:
         """Raise a `ValueError` for graphs that cannot have this target."""

@@ -2,15 +2,18 @@
 
 import logging
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
+from functools import partial
 
 import torch
 from torch import Tensor
 
 from gnnmed.errors import StudyError
 from gnnmed.network import Network
+from gnnmed.pretraining import keeping_readout
 from gnnmed.queries.gradient import Gradient
+from gnnmed.queries.pretext import PretextGradient
 from gnnmed.strategies.base import Updates
 from gnnmed.training import Recipe
 from gnnmed_server.adaptation import refresh_states
@@ -27,9 +30,28 @@ def train(
     `patients` is the noised count for all the sites that train, and `sizes` those that can be read.
     """
     study, query = federation.study, Gradient(federation.study, network)
-    sites, local_steps = len(federation.sites(query)), study.training.local_steps
     patients *= study.training.sampling
     recipe = _recipe(federation, query, patients)
+    if study.pretraining:
+        pretext = PretextGradient(study, network)
+        with keeping_readout(network.model):
+            _descend(federation, pretext, study.pretraining.recipe, patients, sizes)
+    _descend(
+        federation, query, recipe, patients, sizes, partial(refresh_states, federation, network)
+    )
+    return recipe
+
+
+def _descend(
+    federation: Federation,
+    query: Gradient,
+    recipe: Recipe,
+    patients: float,
+    sizes: Mapping[str, float],
+    before_round: Callable[[int, int], None] = lambda done, rounds: None,
+) -> None:
+    study, network = query.study, query.network
+    sites, local_steps = len(federation.sites(query)), study.training.local_steps
     own = recipe
     if local_steps > 1:  # The sites run the recipe's optimiser, and their changes are averaged.
         own = replace(recipe, optimiser="sgd", weight_decay=recipe.weight_decay * local_steps)
@@ -38,7 +60,7 @@ def train(
 
     rate, last = recipe.learning_rate, None
     for done in range(recipe.steps):
-        refresh_states(federation, network, done, recipe.steps)
+        before_round(done, recipe.steps)
         offered = {
             "rate": torch.tensor(rate),
             "adam": torch.tensor(recipe.optimiser == "adam"),
@@ -63,7 +85,6 @@ def train(
         _step(network, optimiser, gradient)
     if last is None:
         raise StudyError("Every round of training was lost.")
-    return recipe
 
 
 def _recipe(federation: Federation, query: Gradient, patients: float) -> Recipe:

@@ -10,7 +10,7 @@ from gnnmed.building import Built, build_patients
 from gnnmed.cache import Cache
 from gnnmed.cohort import load_cohort
 from gnnmed.errors import InputError
-from gnnmed.models.linear import Linear
+from gnnmed.models.base import architectures
 from gnnmed.partition import Partition
 from gnnmed.study import Study
 from gnnmed.training import Training
@@ -75,7 +75,10 @@ def built_cohorts(
 def linear_baseline(study: Study) -> Study:
     """The same study with the linear model, trained by that model's own defaults."""
     training = Training(local_steps=study.training.local_steps)
-    return study.model_copy(update={"model": Linear(), "training": training, "start": None})
+    model = architectures.kinds()[study.target.baseline_model].model_validate({})
+    return study.model_copy(
+        update={"model": model, "training": training, "start": None, "pretraining": None}
+    )
 
 
 def baseline_study(study: Study) -> Study:

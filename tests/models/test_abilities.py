@@ -32,7 +32,9 @@ def fit(kind, layout, x, y, *, steps, adj=None, **options):
     for _ in range(steps):
         optimiser.zero_grad()
         logits, penalty = run(train)
-        losses = functional.binary_cross_entropy_with_logits(logits, train.y.float(), reduction="none")
+        losses = functional.binary_cross_entropy_with_logits(
+            logits, train.y.float(), reduction="none"
+        )
         (losses + penalty).mean().backward()
         optimiser.step()
     return model, exact_auc(test.y, run(test)[0].detach()), test
@@ -46,7 +48,11 @@ def y():
 
 def events(y):
     """Two nodes fire one after the other, at any time. The label says which was first."""
-    x, cases, when = 0.1 * torch.randn(CASES, 3, 8, 1), torch.arange(CASES), torch.randint(7, y.shape)
+    x, cases, when = (
+        0.1 * torch.randn(CASES, 3, 8, 1),
+        torch.arange(CASES),
+        torch.randint(7, y.shape),
+    )
     x[cases, y, when] += 2
     x[cases, 1 - y, when + 1] += 2
     return x

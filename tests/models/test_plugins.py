@@ -105,7 +105,10 @@ def test_a_study_that_arrives_never_runs_a_file(files_of, tmp_path):
     study = files.study("graph={kind='connectome', regions=12}").model_dump(mode="json")
     roster = {"one": "a" * 64, "two": "b" * 64}
     text = json.dumps({"study": study | {"model": {"kind": kind}}, "roster": roster})
-    for read in (lambda: parse_agreement(text, tmp_path), lambda: files.study(f"model.kind={kind}")):
+    for read in (
+        lambda: parse_agreement(text, tmp_path),
+        lambda: files.study(f"model.kind={kind}"),
+    ):
         with pytest.raises(InputError, match="only the simulator runs"):
             read()
     assert not (tmp_path / "ran").exists()
