@@ -39,6 +39,14 @@ class Cells:
         return np.stack(np.divmod(np.concatenate(keys), count))
 
 
+def touching_within(mask: NDArray[np.bool_]) -> NDArray[np.int64]:
+    """[2, pairs] of a mask's voxels that share a face, numbered in their order in the mask."""
+    numbers = np.zeros(mask.shape, np.int32)
+    numbers[mask] = np.arange(1, mask.sum() + 1)
+    pairs = Cells(numbers).touching() - 1
+    return pairs[:, (pairs >= 0).all(0)]
+
+
 def distinct(keys: NDArray[np.int64]) -> NDArray[np.int64]:
     """Sorting is many times quicker here than the hashing of `np.unique`."""
     keys = np.sort(keys)

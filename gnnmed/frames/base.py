@@ -46,7 +46,7 @@ class Frame:
 
 class LabelMap(NamedTuple):
     labels: NDArray[np.int16]
-    uncertainty: NDArray[np.float32]
+    uncertainty: NDArray[np.float32] | None
     """The entropy of the classes' probabilities, as a share of its largest possible value."""
 
 

@@ -23,6 +23,7 @@ from gnnmed.report.overlays import palette, slices_overlay
 class GridFrame(LabelFrame):
     """The graph is built on a working grid, and its labels are resampled to the scan's own."""
 
+    nodes: int
     cell_of: Tensor
     """Each working voxel's node, or −1 for one that is always background."""
     picture: Tensor
@@ -47,7 +48,7 @@ class GridFrame(LabelFrame):
         truth = resample(self.truth.numpy(), self.native, self.working, nearest=True, fill=-1)
         known = (cell_of >= 0) & (truth >= 0)
         keys = cell_of[known].astype(np.int64) * classes + truth[known]
-        counts = np.bincount(keys, minlength=(int(cell_of.max()) + 1) * classes)
+        counts = np.bincount(keys, minlength=self.nodes * classes)
         return torch.from_numpy(counts).view(-1, classes).float()
 
     def spread(self, chances: NDArray[np.float32]) -> Iterator[NDArray[np.float32]]:
@@ -66,21 +67,17 @@ class GridFrame(LabelFrame):
         def shown(values: NDArray[Any]) -> NDArray[Any]:
             return resample(values, self.native, self.working, nearest=True, fill=0)
 
-        overlay = slices_overlay(self.picture.numpy(), *map(shown, found), classes)
+        doubt = None if found.uncertainty is None else shown(found.uncertainty)
+        overlay = slices_overlay(self.picture.numpy(), shown(found.labels), doubt, classes)
         return {**map_files(found, self.native), ".overlay.png": overlay}
 
 
 def map_files(found: LabelMap, grid: Grid) -> dict[str, bytes]:
     """NIfTI for a volume, and PNG for a picture."""
+    maps = {name: values for name, values in found._asdict().items() if values is not None}
     if len(grid.shape) == 3:
-        return {
-            ".labels.nii.gz": nifti_bytes(found.labels, grid),
-            ".uncertainty.nii.gz": nifti_bytes(found.uncertainty, grid),
-        }
-    labels = Image.fromarray(found.labels.astype(np.uint8))
-    labels.putpalette((255 * palette(256)).astype(np.uint8).tobytes())
-    uncertainty = Image.fromarray((255 * found.uncertainty).round().astype(np.uint8))
-    return {".labels.png": _png_bytes(labels), ".uncertainty.png": _png_bytes(uncertainty)}
+        return {f".{name}.nii.gz": nifti_bytes(values, grid) for name, values in maps.items()}
+    return {f".{name}.png": _png_bytes(values) for name, values in maps.items()}
 
 
 def nifti_bytes(values: NDArray[Any], grid: Grid) -> bytes:
@@ -90,7 +87,12 @@ def nifti_bytes(values: NDArray[Any], grid: Grid) -> bytes:
     return gzip.compress(image.to_bytes(), compresslevel=1, mtime=0)
 
 
-def _png_bytes(image: Image.Image) -> bytes:
+def _png_bytes(values: NDArray[Any]) -> bytes:
+    """Shares become greys. Labels keep their numbers, under a palette that shows them."""
+    shares = values.dtype.kind == "f"
+    image = Image.fromarray(((255 * values).round() if shares else values).astype(np.uint8))
+    if not shares:
+        image.putpalette((255 * palette(256)).astype(np.uint8).tobytes())
     stream = io.BytesIO()
     image.save(stream, "PNG")
     return stream.getvalue()

@@ -78,6 +78,15 @@ def read_image(record: Record, name: str, axes: int, colour: Colour = "grey") ->
     return Scan(record.scanner(values) if record.scanner else values, affine)
 
 
+def read_mask(path: Path, axes: int = 3) -> tuple[NDArray[np.bool_], Grid]:
+    """Where a file's values are above zero."""
+    scan = read_scan(path, axes)
+    mask = (scan.values > 0).any(0)
+    if not mask.any():
+        raise InputError("The mask is empty.", file=path, mend="Mend it, or exclude the patient.")
+    return mask, scan.grid
+
+
 def _in_colour(values: NDArray[np.float32], colour: Colour) -> NDArray[np.float32]:
     if colour == "rgb":
         return values.repeat(3 // len(values), axis=0)

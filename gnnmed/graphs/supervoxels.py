@@ -85,6 +85,7 @@ class _Cut(Anatomical):
         if self.nodes == "grid":
             graph.grid = torch.tensor([[math.ceil(size / self.cell) for size in shape]])
         graph.frame = GridFrame(
+            nodes=len(centres),
             cell_of=torch.from_numpy(cells.cell_of),
             picture=greys(values[0]),
             working_affine=torch.from_numpy(affine),

@@ -21,25 +21,28 @@ def palette(classes: int) -> NDArray[np.float64]:
 
 
 def slices_overlay(
-    picture: NDArray[Any], labels: NDArray[Any], uncertainty: NDArray[Any], classes: Sequence[str]
+    picture: NDArray[Any],
+    labels: NDArray[Any],
+    uncertainty: NDArray[Any] | None,
+    classes: Sequence[str],
 ) -> bytes:
     """A picture, or the three slices of a volume that hold the most labels."""
-    views = [(picture, labels, uncertainty)]
-    if picture.ndim == 3:
-        fullest = [(labels > 0).sum(axes).argmax() for axes in ((1, 2), (0, 2), (0, 1))]
-        views = [
-            (
-                np.rot90(picture.take(at, axis)),
-                np.rot90(labels.take(at, axis)),
-                np.rot90(uncertainty.take(at, axis)),
-            )
-            for axis, at in enumerate(fullest)
-        ]
-    figure, panels = _panels(len(views))
-    for (grey, found, doubt), (left, right) in zip(views, panels, strict=True):
-        left.imshow(grey, cmap="gray", vmin=0, vmax=255)
+
+    def view(values: NDArray[Any], axis: int) -> NDArray[Any]:
+        if values.ndim == 2:
+            return values
+        fullest = (labels > 0).sum(tuple({0, 1, 2} - {axis})).argmax()
+        return np.rot90(values.take(fullest, axis))
+
+    figure, panels = _panels(3 if picture.ndim == 3 else 1)
+    for axis, (left, right) in enumerate(panels):
+        found = view(labels, axis)
+        left.imshow(view(picture, axis), cmap="gray", vmin=0, vmax=255)
         left.imshow(np.dstack([palette(len(classes))[found], 0.5 * (found > 0)]))
-        right.imshow(doubt, cmap="magma", vmin=0, vmax=1)
+        if uncertainty is None:
+            right.remove()
+        else:
+            right.imshow(view(uncertainty, axis), cmap="magma", vmin=0, vmax=1)
     return _finished(figure, classes)
 
 

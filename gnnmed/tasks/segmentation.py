@@ -79,10 +79,10 @@ class Segmentation(FrameTask):
         return len(self.classes)
 
     def label(self, case: Data, record: Record) -> bool:
-        case.y = torch.zeros(case.num_nodes, self.outputs)
+        case.y = torch.zeros(case.num_nodes, len(self.classes))
         if case.frame.truth is not None:
             case.frame = relabel(case.frame, self.classes, record)
-            case.y = case.frame.counts(self.outputs)
+            case.y = case.frame.counts(len(self.classes))
         return bool(case.y.any())
 
     def loss(self, outputs: Tensor, graphs: Data) -> Tensor:
@@ -107,13 +107,18 @@ class Segmentation(FrameTask):
     def _decode(self, outputs: Tensor, graphs: Data) -> list[tuple[LabelMap, LabelFrame]]:
         if not outputs.isfinite().all():
             raise FloatingPointError("The model's outputs are not finite.")
+        return self._maps(outputs, graphs)
+
+    def _maps(self, outputs: Tensor, graphs: Data) -> list[tuple[LabelMap, LabelFrame]]:
         return [(frame.decode(p), frame) for p, frame in with_frames(self.chances(outputs), graphs)]
 
     def _dice(self, found: LabelMap, frame: LabelFrame) -> Tensor:
         """[classes]: the mean, then each structure's, which is NaN if rightly found nowhere."""
         if frame.truth is None:
-            return torch.full((self.outputs,), torch.nan)
-        each = torch.from_numpy(dice_by_class(found.labels, frame.truth.numpy(), self.outputs)[1:])
+            return torch.full((len(self.classes),), torch.nan)
+        each = torch.from_numpy(
+            dice_by_class(found.labels, frame.truth.numpy(), len(self.classes))[1:]
+        )
         return torch.cat([each.nanmean().nan_to_num(1)[None], each]).float()
 
     def _distance(self, found: LabelMap, frame: LabelFrame) -> float:
@@ -123,7 +128,7 @@ class Segmentation(FrameTask):
         labels = np.where(truth < 0, truth, found.labels)
         distances = [
             surface_distance(frame.border(labels == at), frame.border(truth == at), self.farthest)
-            for at in range(1, self.outputs)
+            for at in range(1, len(self.classes))
             if (labels == at).any() or (truth == at).any()
         ]
         return float(np.mean(distances)) if distances else 0.0
@@ -133,7 +138,7 @@ class Segmentation(FrameTask):
 
     @property
     def _listed(self) -> list[str]:
-        return self.classes[1:] if 1 < self.outputs - 1 <= _MOST_LISTED else []
+        return self.classes[1:] if 1 < len(self.classes) - 1 <= _MOST_LISTED else []
 
     @property
     def _metrics(self) -> list[str]:
