@@ -19,7 +19,9 @@ from gnnmed.signals.electrodes import ends, position
 from gnnmed.signals.montage import from_neighbours
 from gnnmed.signals.spectra import Coupling, Spectra, Sums
 
-Feature = Literal["band_power", "relative_power", "differential_entropy", "strength", "raw"]
+Feature = Literal[
+    "band_power", "relative_power", "differential_entropy", "strength", "covariance", "raw"
+]
 
 _USUAL_MICROVOLTS = 30.0
 _REACH_MM = 60.0
@@ -134,7 +136,8 @@ class EEG(Recorded):
         part = self.window / self.steps if self.steps else self.window / 2
         edges = self.edges or ("correlation" if self._places is None else "distance")
         samples = round((self.segment or min(2, part)) * self.rate)
-        return Spectra(self.rate, samples, self.bands, None if edges == "distance" else edges)
+        coupling = None if edges == "distance" else edges
+        return Spectra(self.rate, samples, self.bands, coupling, "covariance" in self.features)
 
     def describe(self) -> Layout:
         places = None if self._places is None else torch.from_numpy(self._places).float()
@@ -148,9 +151,10 @@ class EEG(Recorded):
         if self.layers:
             names = [f"{name} {low:g}–{high:g} Hz" for low, high in self.bands for name in names]
             places = None if places is None else places.repeat(bands, 1)
+        each = sum(len(self.channels) if name == "covariance" else 1 for name in self.features)
         return Layout(
             len(names),
-            len(self.features) * (1 if self.layers or self._raw else bands),
+            each * (1 if self.layers or self._raw else bands),
             self.samples if self._raw else self.steps,
             adj=adj,
             positions=places,
@@ -206,9 +210,15 @@ class EEG(Recorded):
             "relative_power": lambda: (power / power.mean(-1, keepdim=True)).log10(),
             "differential_entropy": lambda: spectra.entropy(sums) - 2.5,
             "strength": lambda: (spectra.within_bands(sums).sum(-1).mT - 1) / others * 4 - 1,
+            "covariance": lambda: self._covariance(sums),
         }
-        x = torch.stack([makers[name]() for name in self.features], dim=2)
+        made = [makers[name]() for name in self.features]  # [cases, channels, (values,) bands]
+        x = torch.cat([part if part.ndim == 4 else part[:, :, None] for part in made], dim=2)
         return x.permute(0, 3, 1, 2).flatten(1, 2) if self.layers else x.flatten(2)
+
+    def _covariance(self, sums: Sums) -> Tensor:
+        logs = self._spectra.log_covariance(sums)
+        return 2 * (logs + 1.5 * identity_like(logs)).permute(0, 2, 3, 1)
 
     def _cases(self, x: Tensor, sums: Sums) -> list[Data]:
         if not self._spectra.coupling:

@@ -21,6 +21,7 @@ Sums = dict[str, Tensor]
 
 _FLOOR = 1e-6
 """Square microvolts: far below any amplifier's noise, so that silence has a logarithm."""
+_RIDGE = 0.01
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,7 @@ class Spectra:
     bands: Sequence[tuple[float, float]]
     """Each includes its lower edge and not its upper."""
     coupling: Coupling | None = None
+    covariances: bool = False
 
     @cached_property
     def members(self) -> Tensor:
@@ -54,6 +56,11 @@ class Spectra:
             "logs": logs.sum(2),
             "log_products": logs.mT @ logs,
         }
+        if self.covariances:
+            each = [
+                torch.view_as_real(fourier[..., band[used]]).flatten(2) for band in self.members
+            ]
+            sums["covariances"] = torch.stack([part @ part.mT for part in each], dim=1).double()
         if self.coupling == "correlation":
             sums["products"] = (segments.flatten(2) @ segments.flatten(2).mT)[:, None]
         elif self.coupling:
@@ -70,6 +77,16 @@ class Spectra:
     def entropy(self, sums: Sums) -> Tensor:
         """Differential entropy, ½·log(2πe·σ²), of each segment's band, averaged (Duan 2013)."""
         return (sums["logs"] / sums["count"] + math.log(2 * math.pi * math.e)).float() / 2
+
+    def log_covariance(self, sums: Sums) -> Tensor:
+        """[cases, bands, channels, channels]: the matrix logarithm of each band's covariance.
+
+        Unlike the covariance, it is not swamped by what all channels share (Barachant et al. 2013).
+        The band's mean power is divided out, and a little is added to every eigenvalue.
+        """
+        values, vectors = torch.linalg.eigh(sums["covariances"])
+        shares = values.clamp(min=0) / values.mean(-1, keepdim=True).clamp(min=_FLOOR)
+        return ((vectors * (shares + _RIDGE).log()[..., None, :]) @ vectors.mT).float()
 
     def within_bands(self, sums: Sums) -> Tensor:
         """[cases, bands, channels, channels], from 0 to 1. Correlation is that of all bands."""
