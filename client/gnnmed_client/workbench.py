@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from gnnmed.chunks import Chunk, groups, load_chunk
+from gnnmed.neighbours import meet
 from gnnmed.network import Network
 from gnnmed.patients import Patient
 from gnnmed.splits import PARTS, Part
@@ -85,3 +86,4 @@ class Workbench:
         ):
             self._kept, self._kept_bytes = {}, 0
             self._kept_for = [buffer.clone() for buffer in buffers]
+            meet(self._network, [patient for part in self._parts.values() for patient in part])

@@ -16,6 +16,7 @@ from gnnmed.adaptation.figures import Correction, anchored, kept
 from gnnmed.adaptation.profiles import shift_map
 from gnnmed.adaptation.site import ANY_SITE
 from gnnmed.chunks import Chunk, groups, load_chunk
+from gnnmed.neighbours import local_banks, meet
 from gnnmed.network import Network
 from gnnmed.patients import Patient
 from gnnmed.queries.site_figures import SiteFigure, SiteMeans, SiteProfile, SiteSpreads
@@ -52,9 +53,11 @@ def each_site(network: Network, patients: Sequence[Patient]) -> Iterator[list[Pa
             if correction is None and expected:
                 correction = estimate(network, own)
             site.use(name, correction or {})
+            meet(network, own)
             yield own
     finally:
         site.use("", {})
+        meet(network, [])
 
 
 def adapted(network: Network, patients: Sequence[Patient]) -> Network:
@@ -65,8 +68,10 @@ def adapted(network: Network, patients: Sequence[Patient]) -> Network:
         for name, own in by_site(patients).items()
         if local == "all" or (local != "none" and name not in network.site.known)
     }
-    if sites:
+    if sites or local_banks(network):
         network = copy.deepcopy(network)
+        for bank in local_banks(network):
+            bank.cohorts = by_site(patients)
         network.site.known |= {name: estimate(network, own) for name, own in sites.items()}
     return network
 

@@ -1,6 +1,7 @@
 import numpy as np
 
 from scenarios import scenario
+from scenarios.connectomes import write_connectomes
 
 VARIABLES = """
 [variables]
@@ -62,3 +63,21 @@ def table_regression(folder):
 @scenario
 def table_survival(folder):
     write_table(folder, "survival", visits=3)
+
+
+@scenario
+def table_population(folder):
+    write_table(folder, "classes", visits=3)
+    return ["model.kind=population_gcn", 'model.links=["age", "sex"]']
+
+
+@scenario
+def table_label_graph(folder):
+    write_table(folder, "labels")
+    return ["model.kind=label_gcn"]
+
+
+@scenario
+def connectome_with_phenotypes(folder):
+    write_connectomes(folder)
+    return ["variables.age.range=[0, 120]", 'variables.sex.categories=["female", "male"]']

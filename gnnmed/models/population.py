@@ -1,0 +1,329 @@
+"""Models whose nodes are patients, joined where their phenotypes agree.
+
+They share one frame. A linear score of a patient's own features, and a sketch of those features,
+pass through graph convolutions; a last convolution reads every layer and corrects the score. The
+papers first cut a connectome down by feature selection over the cohort, which would let patients
+touch each other. The score and the sketch, which is a fixed random projection, stand in for that.
+"""
+
+import hashlib
+import math
+from dataclasses import replace
+from typing import Literal
+
+import torch
+from pydantic import Field
+from torch import Tensor, nn
+from torch.nn import functional
+from torch_geometric.data import Data
+
+from gnnmed.errors import nearest
+from gnnmed.graphs.base import Layout
+from gnnmed.layers.adjacency import gcn_operator, propagate
+from gnnmed.layers.flatten import Flatten
+from gnnmed.layers.population import (
+    Bank,
+    Pair,
+    Phenotypes,
+    agreement,
+    chebyshev,
+    side_by_side,
+    similarity,
+)
+from gnnmed.layers.readout import by_region
+from gnnmed.layers.weights import linear
+from gnnmed.models.base import Architecture, Model, architectures
+from gnnmed.models.linear import Linear
+from gnnmed.models.stacked import start_from_networks
+from gnnmed.training import Recipe
+from gnnmed.uncertainty.ensemble import Ensemble
+
+MOST_GROUPS = 256
+_SKETCH = 128
+_SCORE, _CORRECTION = 0.25, 0.4
+"""Scales that keep the graph's layers as steady as the score is at the score's learning rate."""
+
+
+class Population(Architecture):
+    links: list[str] = []
+    """The variables that join patients. By default, all."""
+    bands: int = Field(4, ge=2, le=MOST_GROUPS)
+    """Into how many a variable's range is cut."""
+    neighbours: Literal["prototypes", "patients"] | None = None
+    """By default prototypes under privacy, and each site's own patients with privacy off."""
+    similarity: bool = True
+    """Weigh an edge also by how alike the features at its ends are."""
+    order: int = Field(2, ge=1, le=8)
+    hidden: int = Field(16, ge=1, le=1024)
+    layers: int = Field(1, ge=0, le=8)
+
+    def local(self, layout: Layout) -> bool:
+        return not layout.private and self.neighbours != "prototypes"
+
+    def check(self, layout: Layout) -> None:
+        super().check(layout)
+        variables = layout.variables
+        if not variables:
+            raise ValueError(
+                f'model.kind = "{self.kind}" links patients by their phenotypes. Declare some in '
+                '[variables]: say, sex = { categories = ["female", "male"] }.'
+            )
+        for name in self.links:
+            if name not in variables:
+                raise ValueError(
+                    f'model.links: "{name}" is no variable. {nearest(name, variables)}'
+                )
+        links = [variables[name] for name in self.links or variables]
+        groups = math.prod(len(link.categories or range(self.bands)) for link in links)
+        if groups > MOST_GROUPS:
+            raise ValueError(
+                f"The links make {groups:,} groups of patients; the limit is {MOST_GROUPS}. "
+                'Name a few: say, model.links = ["age", "sex"].'
+            )
+        if self.neighbours == "patients" and layout.private:
+            raise ValueError(
+                'model.neighbours = "patients" lets one patient change what others contribute, so '
+                'it needs privacy.noise = "off". Use "prototypes".'
+            )
+
+    def convolution(self, inputs: int) -> "Filter":
+        return Filter(inputs, self.hidden, [self.order])
+
+    def build(self, layout: Layout, outputs: int) -> Model:
+        return PopulationModel(self, layout, outputs)
+
+    def recipe(self, layout: Layout, signal: float) -> Recipe:
+        return Linear().recipe(layout, signal)
+
+
+class Filter(nn.ModuleList):
+    """Chebyshev filters of several orders on one input, side by side or their maximum."""
+
+    def __init__(self, inputs: int, width: int, orders: list[int], *, most: bool = False) -> None:
+        super().__init__(nn.Linear((order + 1) * inputs, width, bias=False) for order in orders)
+        self.orders, self.most = orders, most
+        self.outputs = width * (1 if most else len(orders))
+        for order, layer in zip(orders, self, strict=True):
+            nn.init.normal_(layer.get_parameter("weight"), std=(order // 2 + 1) ** -0.5)
+
+    def forward(self, x: Pair, edges: Pair) -> Pair:
+        branches = [
+            chebyshev(x, edges, order).through(layer)  # type: ignore[arg-type]
+            for order, layer in zip(self.orders, self, strict=True)
+        ]
+        joined = side_by_side(branches)
+        if self.most:
+            joined = joined.map(lambda rows: rows.unflatten(1, (len(self), -1)).amax(1))
+        return joined.map(lambda rows: rows.relu() / self.outputs**0.5)
+
+
+class PopulationModel(Model):
+    signs: Tensor
+
+    def __init__(self, options: Population, layout: Layout, outputs: int) -> None:
+        super().__init__()
+        self.options = options
+        links = options.links or list(layout.variables)
+        self.phenotypes = Phenotypes(layout.variables, links, options.bands)
+        described, encoded = self.set_up(layout)
+        self.bank = Bank(self.phenotypes.cells, described, local=options.local(layout))
+        signs = torch.randint(2, (encoded,), generator=torch.Generator().manual_seed(0)) * 2.0 - 1
+        self.register_buffer("signs", signs, persistent=False)
+        self.score = nn.Linear(encoded, outputs, bias=False)
+        widths = [min(encoded, _SKETCH) + outputs]
+        self.filters = nn.ModuleList()
+        for _ in range(options.layers):
+            self.filters.append(layer := options.convolution(widths[-1]))
+            widths.append(layer.outputs)
+        self.correct = nn.Linear((options.order + 1) * sum(widths), outputs, bias=False)
+        for last in (self.score, self.correct):
+            nn.init.zeros_(last.weight)
+
+    def set_up(self, layout: Layout) -> tuple[int, int]:
+        """The widths that `describe` and `encode` give."""
+        self.flatten = Flatten(layout)
+        return self.flatten.width, self.flatten.width
+
+    def describe(self, graphs: Data) -> Tensor:
+        """[cases, width], of norm near one and free of weights: what a prototype is a mean of."""
+        return self.flatten(graphs.x)
+
+    def encode(self, x: Pair) -> Pair:
+        return x
+
+    def affinity(self, phenotypes: Pair) -> Pair:
+        """[cases, nodes] and [nodes, nodes]"""
+        return phenotypes.map(lambda rows: agreement(rows, phenotypes.bank))
+
+    def prepare(self, graphs: Data) -> Data:
+        nodes = self.bank.nodes
+        graphs.x, graphs.phenotypes = self.describe(graphs), self.phenotypes(graphs.variables)
+        del graphs.adj
+        graphs.ties, among = (
+            (similarity(x, nodes.x) if self.options.similarity else x.new_ones(len(x), 1))
+            * (nodes.sizes * self.options.edges)
+            for x in (graphs.x, nodes.x)
+        )
+        graphs.among = among[None]
+        return graphs
+
+    def edges(self, graphs: Data) -> Pair:
+        affinity = self.affinity(Pair(graphs.phenotypes, self.bank.nodes.phenotypes))
+        return Pair(affinity.cases * graphs.ties, affinity.bank * graphs.among[0])
+
+    def _sketch(self, x: Tensor) -> Tensor:
+        if x.shape[1] <= _SKETCH:
+            return x
+        padded = functional.pad(x * self.signs, (0, -x.shape[1] % _SKETCH))
+        return padded.unflatten(1, (-1, _SKETCH)).sum(1)
+
+    def forward(self, graphs: Data) -> Tensor:
+        x, edges = self.encode(Pair(graphs.x, self.bank.nodes.x)), self.edges(graphs)
+        score = x.through(self.score)
+        states = [side_by_side([x.map(self._sketch), score.map(lambda rows: rows * _SCORE)])]
+        for layer in self.filters:
+            states.append(layer(states[-1], edges))
+        gathered = chebyshev(side_by_side(states), edges, self.options.order).cases
+        return score.cases + self.correct(gathered * _CORRECTION)
+
+
+@architectures.register
+class PopulationGCN(Population):
+    """Population GCN (Parisot et al. 2018): diagnosis among patients of like phenotype."""
+
+    kind: str = "population_gcn"
+
+
+@architectures.register
+class InceptionGCN(Population):
+    """InceptionGCN (Kazi et al. 2019): population filters of several reaches in each layer."""
+
+    kind: str = "inception_gcn"
+    orders: list[Literal[1, 2, 3, 4, 5, 6, 7, 8]] = Field([1, 2, 4], min_length=1, max_length=8)
+    join: Literal["concatenate", "maximum"] = "concatenate"
+
+    def convolution(self, inputs: int) -> Filter:
+        return Filter(inputs, self.hidden, list(self.orders), most=self.join == "maximum")
+
+
+@architectures.register
+class EVGCN(Population):
+    """EV-GCN (Huang and Chung 2020): learnt edges between patients, dropped to give uncertainty.
+
+    The paper's encoder of phenotypes has batch normalisation. The cosine makes it needless here.
+    """
+
+    kind: str = "ev_gcn"
+    layers: int = Field(2, ge=0, le=8)
+    edge_dropout: float = Field(0.2, ge=0, lt=1)
+
+    def build(self, layout: Layout, outputs: int) -> Model:
+        return VariationalModel(self, layout, outputs)
+
+
+class VariationalModel(PopulationModel):
+    def __init__(self, options: EVGCN, layout: Layout, outputs: int) -> None:
+        super().__init__(options, layout, outputs)
+        self.lift = linear(sum(self.phenotypes.levels), 2 * options.hidden)
+        self.embed = linear(2 * options.hidden, options.hidden, bias=False)
+        self.dropout = nn.Dropout(options.edge_dropout)
+
+    def affinity(self, phenotypes: Pair) -> Pair:
+        """((1 + cos(f(pᵢ), f(pⱼ))) / 2)⁴. The power lets an edge all but vanish."""
+        lifted = phenotypes.map(self.phenotypes.coded).through(self.lift).map(torch.tanh)
+        codes = lifted.through(self.embed).map(lambda rows: functional.normalize(rows, eps=1e-3))
+        return codes.map(lambda rows: ((1 + rows @ codes.bank.T) / 2) ** 4)
+
+    def edges(self, graphs: Data) -> Pair:
+        edges = super().edges(graphs)
+        if not self.training:
+            return Pair(self.dropout(edges.cases), edges.bank)
+        # The weights seed each step's masks, so that none depends on who else is in the batch.
+        digest = hashlib.sha256(self.correct.weight.detach().numpy().tobytes()).digest()
+        random = torch.Generator().manual_seed(int.from_bytes(digest[:7]))
+        nodes = len(edges.bank)
+        kept = torch.rand(nodes + 1, nodes, generator=random) >= self.dropout.p
+        return Pair(edges.cases * kept[0], edges.bank * kept[1:])
+
+
+@architectures.register
+class HierarchicalGCN(Population):
+    """Hi-GCN (Jiang et al. 2020): a GCN over each brain graph, then one over the population."""
+
+    kind: str = "hierarchical_gcn"
+    channels: int = Field(16, ge=1, le=1024)
+    """Of each node of a patient's own graph."""
+
+    def check(self, layout: Layout) -> None:
+        super().check(layout)
+        if layout.nodes == 1:
+            raise ValueError(f'"{self.kind}" needs a graph for each patient. Use "population_gcn".')
+
+    def build(self, layout: Layout, outputs: int) -> Model:
+        return HierarchicalModel(self, layout, outputs)
+
+
+class HierarchicalModel(PopulationModel):
+    options: HierarchicalGCN
+
+    def set_up(self, layout: Layout) -> tuple[int, int]:
+        self.shape, self.symmetric = layout.shape, layout.symmetric
+        self.inner = linear(layout.features, self.options.channels, bias=False)
+        return math.prod(layout.shape), layout.shape[0] * self.options.channels + 1
+
+    @torch.no_grad()
+    def tune(self, *, signal: float, centre: Tensor) -> None:
+        if self.symmetric:
+            start_from_networks(self.inner, centre)
+        # The layer's scale changes nothing but its pace, which should be well below the score's.
+        self.inner.weight.copy_(functional.normalize(self.inner.weight) * 4)
+
+    def describe(self, graphs: Data) -> Tensor:
+        return functional.normalize(propagate(gcn_operator(graphs.adj), graphs.x).flatten(1))
+
+    def encode(self, x: Pair) -> Pair:
+        def read(states: Tensor) -> Tensor:
+            flat = by_region(functional.leaky_relu(states, 0.2))
+            return functional.pad(functional.normalize(flat, eps=1e-3), (0, 1), value=0.2)
+
+        return x.map(lambda rows: rows.unflatten(1, self.shape)).through(self.inner).map(read)
+
+
+@architectures.register
+class BootstrapGCN(Population):
+    """Bootstrapped GCNs (Anirudh and Thiagarajan 2019): an ensemble on thinned populations."""
+
+    kind: str = "bootstrap_gcn"
+    members: int = Field(3, ge=2, le=32)
+    thinning: float = Field(0.3, ge=0, lt=1)
+    """The share of the edges that each member lacks."""
+
+    def build(self, layout: Layout, outputs: int) -> Model:
+        members = [ThinnedModel(self, layout, outputs) for _ in range(self.members)]
+        ensemble = Ensemble(list(members), bagged=False)
+        for member in members:
+            member.kept.copy_(torch.rand(member.kept.shape) >= self.thinning)
+        for member in members[1:]:  # One bank serves all, and is sent once.
+            del member.bank
+            vars(member)["bank"] = members[0].bank
+        return ensemble
+
+    def recipe(self, layout: Layout, signal: float) -> Recipe:
+        """The members share one clip, and their mean has as much noise as one model alone."""
+        recipe = super().recipe(layout, signal)
+        return replace(recipe, clip=recipe.clip * self.members**0.5)
+
+
+class ThinnedModel(PopulationModel):
+    kept: Tensor
+    """Whether a group keeps its edge to a node of the bank."""
+
+    def __init__(self, options: BootstrapGCN, layout: Layout, outputs: int) -> None:
+        super().__init__(options, layout, outputs)
+        self.register_buffer("kept", torch.ones(len(self.phenotypes.cells), MOST_GROUPS))
+
+    def affinity(self, phenotypes: Pair) -> Pair:
+        kept = self.kept[:, torch.arange(len(phenotypes.bank)) % MOST_GROUPS]
+        masks = phenotypes.map(lambda rows: self.phenotypes.membership(rows) @ kept)
+        whole = super().affinity(phenotypes)
+        return Pair(whole.cases * masks.cases, whole.bank * masks.bank)
