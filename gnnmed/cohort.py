@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, final
 
 from pydantic import field_validator, model_validator
 
@@ -68,17 +68,19 @@ class Cohort:
     reading: Options
 
     def survey(self, study: Study) -> Survey:
-        return Survey(self, study.columns, needs_files=study.graph.needs_files)
+        """Every reader of a cohort comes through here, so a subclass overrides this alone."""
+        survey = Survey(self, study.columns, needs_files=study.graph.needs_files)
+        rules = study.include.items()
+        survey.sift(lambda r: None if all(c.admits(r, n) for n, c in rules) else "not included")
+        return survey
 
+    @final
     def records(self, study: Study) -> tuple[list[Record], dict[str, int]]:
         """The rows to use, and how many were left out for each reason."""
         survey = self.survey(study)
         if survey.problems:
             raise InputErrors(survey.problems)
-        rules = study.include.items()
-        met = [r for r in survey.records if all(rule.admits(r, name) for name, rule in rules)]
-        unmet = len(survey.records) - len(met)
-        return met, survey.left_out | ({"not included": unmet} if unmet else {})
+        return survey.records, survey.left_out
 
 
 def load_cohort(path: Path, study: Study, *, data: Path | None = None) -> Cohort:

@@ -3,7 +3,7 @@
 import hashlib
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -50,6 +50,18 @@ class Survey:
             except InputError as error:
                 self._note(entry, error)
         self._check_ids()
+
+    def sift(self, excuse: Callable[[Record], str | None]) -> None:
+        """Leave out each record for which `excuse` gives a reason."""
+        records, self.records = self.records, []
+        for record in records:
+            try:
+                if why := excuse(record):
+                    self.left_out[why] = self.left_out.get(why, 0) + 1
+                else:
+                    self.records.append(record)
+            except InputError as error:
+                self.problems.append(error)
 
     def _note(self, entry: Entry, error: InputError) -> None:
         self.problems.append(error if error.file else entry.error(error.rule, error.mend))

@@ -1,7 +1,6 @@
 """Which of a site's patients a study would read, built into that study's own records."""
 
 import os
-from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -10,8 +9,8 @@ from gnnmed.building import Built, build_patients
 from gnnmed.cache import Cache
 from gnnmed.cohort import Cohort, load_cohort
 from gnnmed.errors import InputError, nearest
-from gnnmed.record import Record
 from gnnmed.study import Study
+from gnnmed.survey import EACH_ROW, Survey
 from gnnmed_client.approval import cost_of
 from gnnmed_client.site import Site
 
@@ -24,20 +23,20 @@ class _Admitted(Cohort):
     rows_of: list[str]
     excuse: Callable[[str], str | None]
 
-    def records(self, study: Study) -> tuple[list[Record], dict[str, int]]:
-        records, left_out = super().records(study)
-        places = {record.site for record in records}
-        for place in self.rows_of:
+    def survey(self, study: Study) -> Survey:
+        survey = super().survey(study)
+        places = {record.site for record in survey.records}
+        for place in self.rows_of if not (survey.problems or study.include) else ():
             if place not in places:
                 rule = f'No row is of the site "{place}". {nearest(place, places)}'
                 raise InputError(rule, file=self.path, mend="Add the cohort again.")
-        own = [record for record in records if not self.rows_of or record.site in self.rows_of]
-        excuses = [self.excuse(record.patient) for record in own]
-        kept = [replace(r, site=self.site) for r, why in zip(own, excuses, strict=True) if not why]
-        if own and not kept:
-            reasons = " or ".join(sorted(set(filter(None, excuses))))
-            raise NobodyLeft(f"No patient is left: each is {reasons}.")
-        return kept, dict(Counter(left_out) + Counter(filter(None, excuses)))
+        own = [r for r in survey.records if not self.rows_of or r.site in self.rows_of]
+        survey.records = [replace(record, site=self.site) for record in own]
+        survey.sift(lambda record: self.excuse(record.patient))
+        if own and not survey.records:
+            reasons = sorted({str(self.excuse(record.patient)) for record in own})
+            raise NobodyLeft(f"No patient is left: each is {' or '.join(reasons)}.")
+        return survey
 
 
 class NobodyLeft(InputError):
@@ -63,6 +62,9 @@ def build_records(site: Site, digest: str, study: Study, name: str) -> Built:
     if cohort.options.partition or (cohort.options.site and not entry["rows_of"]):
         rule = "This cohort now stands for several sites."
         raise InputError(rule, file=cohort.path, mend="Run `gnnmed site add-cohort` again.")
+    if policy.same_patient_ids and cohort.options.patient == EACH_ROW:
+        rule = "The policy keeps a budget for each patient, and this cohort has no ids."
+        raise InputError(rule, file=cohort.path, place="patient", mend="Name a column of ids.")
     spent, cost = site.ledger.spender(by_patient=policy.same_patient_ids), cost_of(study)
     aliases: dict[str, list[str]] = {}
     for alias, kept in cohort.options.merge.items():

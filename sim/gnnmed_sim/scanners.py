@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 
 from gnnmed.cohort import Cohort
 from gnnmed.partition import Partition
-from gnnmed.record import Record
 from gnnmed.study import Study
+from gnnmed.survey import Survey
 
 
 @dataclass(frozen=True)
@@ -55,7 +55,7 @@ class ScannedCohort(Cohort):
     scanner_of: Mapping[tuple[str, str], Scanner]
     """By a patient's site and id in the cohort's own files."""
 
-    def records(self, study: Study) -> tuple[list[Record], dict[str, int]]:
-        records, left_out = super().records(study)
-        scanned = [replace(r, scanner=self.scanner_of.get((r.site, r.patient))) for r in records]
-        return scanned, left_out
+    def survey(self, study: Study) -> Survey:
+        survey, find = super().survey(study), self.scanner_of.get
+        survey.records = [replace(r, scanner=find((r.site, r.patient))) for r in survey.records]
+        return survey
