@@ -1,0 +1,1 @@
+"""gnnmed as a Flower app."""
