@@ -1,6 +1,6 @@
 """Federations of real processes, over TLS on loopback.
 
-    released = over_the_link(tmp_path, study_file, cohort_file)["released"]
+    results = over_the_link(tmp_path, study_file, cohort_file)
 
 To spare each process the seconds that importing torch takes, all are forked from one that has done
 so, and the commands that return at once run inside the test.
@@ -105,8 +105,8 @@ class Deployed(LocalFederation):
         output = self.do(party, *arguments, "--json")
         return json.loads(output[output.rfind("\n{\n") + 1 :] if output[0] not in "[{" else output)
 
-    def finish(self, digest):
-        until(lambda: self.status(digest)["state"] in OVER)
+    def finish(self, digest, seconds=300):
+        until(lambda: self.status(digest)["state"] in OVER, seconds)
         assert self.status(digest)["state"] == "finished", self.status(digest)["detail"]
 
     def events(self):

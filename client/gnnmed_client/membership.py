@@ -42,10 +42,12 @@ def dial(site: Site) -> Iterator[Line]:
 
 @contextmanager
 def _dial(site: Site, address: str, authority: str, credential: str) -> Iterator[Line]:
-    """Either end's refusal goes into the audit log."""
+    """Either end's refusal goes into the audit log. What TLS would refuse is explained first."""
     try:
         if (end := certificates.end_of_term(credential)) + certificates.GRACE < datetime.now(UTC):
             raise Barred(f"The certificate expired on {end:%F}. Ask for a new invitation.")
+        if not certificates.is_issued_by(credential, authority):
+            raise Barred("The certificate is not from the consortium. Ask for a new invitation.")
         with Line(address, authority, credential) as line:
             yield line
     except (Barred, Rebuffed) as refusal:
@@ -124,6 +126,8 @@ def sync(site: Site, line: Line) -> None:
             log.info("The study %r (%s) awaits a decision.", offer.name, offer.study[:12])
         if state == "open" and offer.state in wire.OVER:
             site.ledger.end(offer.study, f"the coordinator says that it is {offer.state}")
+            if offer.state != "finished":
+                site.purge(f"studies/{offer.study}/records")
         model = folder / "model.safetensors"
         if state in ("open", "ended") and offer.state == "finished" and not model.exists():
             write_whole(model, line.fetch(offer.study, "model"), durable=True)

@@ -7,6 +7,7 @@ from gnnmed.plan import Allowance, Plan
 from gnnmed.public_file import public_files
 from gnnmed.registry import plugins_in
 from gnnmed.splits import PARTS
+from gnnmed.study import Study
 from gnnmed_client.approval import cost_of
 from gnnmed_client.review import Review
 
@@ -26,7 +27,8 @@ def screen(review: Review) -> dict[str, list[str]]:
         "What leaves the site": [
             "Only these sums over patients. Each patient's part in a sum is capped"
             + (", and noise is added before it leaves." if study.private else "."),
-            *(_release(allowance, study.private) for allowance in Plan(study).values()),
+            *_releases(study),
+            "A masked sum can be read only as part of the total of all the sites in its round.",
             "That the site takes part, and when it answers, is not hidden.",
         ],
         "Guarantee": _guarantee(review),
@@ -79,12 +81,22 @@ def _data(review: Review) -> list[str]:
     return said
 
 
+def _releases(study: Study) -> list[str]:
+    """By the patients whom they read, and the largest first."""
+    said = []
+    plan = sorted(Plan(study).values(), key=lambda allowance: -allowance.share)
+    for parts in sorted({a.claim.parts for a in plan}, key=lambda p: list(map(PARTS.index, p))):
+        said.append(f"From the {' and '.join(parts)} patients:")
+        said += [_release(a, study.private) for a in plan if a.claim.parts == parts]
+    return said
+
+
 def _release(allowance: Allowance, private: bool) -> str:
     claim = allowance.claim
-    way = "UNMASKED: read site by site" if claim.by_site else "masked: only the total is read"
-    notes = [f"{' and '.join(claim.parts)} patients", way]
+    way = "UNMASKED: read site by site" if claim.by_site else "masked"
+    notes = [way]
     if private:
-        notes.insert(1, f"{allowance.share:.0%} of their budget")
+        notes.insert(0, f"{allowance.share:.0%} of their budget")
         notes += ["this site adds all the noise"] * claim.whole_noise
     notes += ["a noised copy stays here"] * claim.remembers
     return f"- {claim.purpose} ({'; '.join(notes)})."

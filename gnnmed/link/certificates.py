@@ -5,6 +5,7 @@ from datetime import UTC, datetime, timedelta
 from typing import Any, Self
 
 from cryptography import x509
+from cryptography.exceptions import InvalidSignature
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.hazmat.primitives.hashes import SHA256
 from cryptography.hazmat.primitives.serialization import (
@@ -41,6 +42,14 @@ def fingerprint(certificate: str) -> str:
 
 def end_of_term(certificate: str) -> datetime:
     return _read(certificate).not_valid_after_utc - GRACE
+
+
+def is_issued_by(certificate: str, authority: str) -> bool:
+    try:
+        _read(certificate).verify_directly_issued_by(_read(authority))
+    except (InvalidSignature, ValueError):
+        return False
+    return True
 
 
 def is_due(certificate: str) -> bool:

@@ -108,8 +108,6 @@ class Line:
                     f"{self._address} does not hold the certificate that the invitation pinned. "
                     "If a proxy inspects TLS here, exempt this address from it."
                 ) from None
-            if "ALERT" in details:
-                raise Rebuffed(f"{self._address} does not know this site's certificate.") from None
             raise Unreachable(
                 f"The coordinator at {self._address} is out of reach: {details}"
             ) from None

@@ -143,10 +143,10 @@ def free_port() -> int:
         return probe.getsockname()[1]
 
 
-def until(condition: Callable[[], Any], seconds: float = 300) -> Any:
+def until(condition: Callable[[], Any], seconds: float = 300, pause: float = 0.1) -> Any:
     deadline = time.monotonic() + seconds
     while not (result := condition()):
         if time.monotonic() > deadline:
             raise StudyError(f"Gave up waiting after {seconds:g} s.")
-        time.sleep(0.1)
+        time.sleep(pause)
     return result

@@ -115,6 +115,7 @@ def reject(
     digest = site.find(study)
     site.ledger.reject(digest, site.offers[digest].name, why)
     site.ledger.end(digest, f"the approval was withdrawn: {why}".removesuffix(": "))
+    site.purge(f"studies/{digest}/records")
     held = site.ledger.studies()[digest]
     cost = "Its budget stays spent." if held["charged"] else "It has cost nothing."
     say(f"Nothing more will be sent for {held['name']}. {cost}")

@@ -23,6 +23,7 @@ def run(
     cache: arguments.CacheFolder = None,
 ) -> None:
     """Run a study on cohorts that are all on this machine."""
+    from gnnmed_sim.census import rehearse_census
     from gnnmed_sim.faults import Faults
     from gnnmed_sim.outputs import summary, write_outputs
 
@@ -32,5 +33,8 @@ def run(
         study, cohorts, data, settings, partition, skip_broken, cache
     ) as rehearsal:
         out.mkdir(parents=True, exist_ok=True)
+        if rehearsal.study().census:
+            rehearse_census(rehearsal, out, seed)
+            return
         figures = write_outputs(rehearsal.run(folds=scheme, seed=seed, faults=faults), out)
     typer.echo(summary(figures, out))

@@ -1,0 +1,14 @@
+"""A census in the simulator. It trains nothing, so it leaves only its table."""
+
+from pathlib import Path
+
+from gnnmed.console import listing
+from gnnmed.report.census import write_census
+from gnnmed_sim.consortium import Consortium
+from gnnmed_sim.rehearsal import Rehearsal
+
+
+def rehearse_census(rehearsal: Rehearsal, out: Path, seed: int | None) -> None:
+    study = rehearsal.study()
+    with Consortium(study, rehearsal.built(study).patients, seed=seed) as consortium:
+        listing(write_census(out, study, consortium.run().released))
