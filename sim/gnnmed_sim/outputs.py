@@ -7,6 +7,7 @@ from typing import Any
 from gnnmed.model_file import SavedModel, guarantee, model_bytes
 from gnnmed.report.evidence import report_files, write_files
 from gnnmed.report.spreadsheet import csv_text
+from gnnmed_sim.audit.verdict import Audit
 from gnnmed_sim.folds import all_predictions
 from gnnmed_sim.results import evidence_of
 from gnnmed_sim.simulation import Simulation
@@ -14,10 +15,15 @@ from gnnmed_sim.simulation import Simulation
 _LEADING = ("accuracy", "calibration_error", "coverage", "set_size")
 
 
-def write_outputs(simulation: Simulation, out: Path, *, notice: str = "") -> dict[str, Any]:
+def write_outputs(
+    simulation: Simulation, out: Path, *, notice: str = "", audit: Audit | None = None
+) -> dict[str, Any]:
     """The model that is written is the first fold's: two folds' together would cost 2ε."""
     evidence, first = evidence_of(simulation), simulation.folds[0]
     evidence.notice = notice
+    if audit:
+        evidence.appendices = {"Audit": audit.section()}
+        evidence.simulated = {**evidence.simulated, "audit": audit.figures()}
     promise = guarantee(first.study, seeded=simulation.seed is not None)
     files: dict[str, str | bytes] = {
         "predictions.csv": csv_text(all_predictions(simulation.folds)),

@@ -1,5 +1,6 @@
 """The figures of a simulation, as they appear in `results.json` and in the report."""
 
+from dataclasses import asdict
 from typing import Any
 
 import pandas as pd
@@ -77,6 +78,7 @@ def _results(simulation: Simulation, evidence: Evidence) -> dict[str, Any]:
         "folds": [
             {
                 "metrics": task.metrics(fold.predictions),
+                "traffic": [asdict(each) for each in fold.traffic],
                 "released": {k: v for k, v in fold.outcome.released.items() if k not in _SUMS},
             }
             for fold in folds
