@@ -10,7 +10,7 @@ class MissingExtra(InputError):
     """A fault of the installation, so never a reason to skip a record."""
 
 
-def require(module: str, extra: Literal["fmri", "signals", "imaging"]) -> Any:
+def require(module: str, extra: Literal["fmri", "signals", "imaging", "cluster"]) -> Any:
     """Import `module`, or say how to install the extra that brings it."""
     try:
         return import_module(module)

@@ -76,7 +76,7 @@ def read_toml(path: Path) -> dict[str, Any]:
 
 
 def override(data: dict[str, Any], setting: str) -> None:
-    """Apply `KEY=VALUE` to parsed TOML. A value that is not TOML, such as `off`, is text."""
+    """Apply `KEY=VALUE` to parsed TOML."""
     key, equals, text = setting.partition("=")
     if not equals or not key.strip():
         raise InputError(f'"{setting}" is not KEY=VALUE.', mend="Write, say, privacy.epsilon=8.")
@@ -85,7 +85,12 @@ def override(data: dict[str, Any], setting: str) -> None:
         data = data.setdefault(table, {})
         if not isinstance(data, dict):
             raise InputError(f'"{table}" holds one value, so "{key}" cannot be set.')
+    data[last] = toml_value(text)
+
+
+def toml_value(text: str) -> Any:
+    """A value that is not TOML, such as `off`, is text."""
     try:
-        data[last] = tomllib.loads(f"value = {text}")["value"]
+        return tomllib.loads(f"value = {text}")["value"]
     except tomllib.TOMLDecodeError:
-        data[last] = text.strip()
+        return text.strip()

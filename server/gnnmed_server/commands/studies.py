@@ -143,11 +143,10 @@ def report(
     if (row := _studies(coordinator)[digest])["state"] != "finished":
         raise StudyError(f"The study is {row['state']}, so it has no report. {row['detail']}")
 
-    from gnnmed.report.evidence import write_report
-
     from gnnmed.files import write_whole
     from gnnmed.model_file import load_model
     from gnnmed.report.census import write_census
+    from gnnmed.report.evidence import write_report
 
     folder = coordinator.study_folder(digest)
     released = json.loads((folder / "released.json").read_text("utf-8"))
