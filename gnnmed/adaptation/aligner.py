@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from gnnmed.study import Study
 
 _INNER, _MOST_OUTPUTS, _WAVES, _BITS = 12, 8, 16, 16
+_DECAY = 0.3
 
 
 class _Aligner(nn.Module):
@@ -105,7 +106,10 @@ class Adversary(_Aligner):
         still = states.detach()
         guesses = self.guess(still - self.options.weight * (states - still))
         losses = functional.softplus(-guesses * signs(f"site {site}", _BITS))
-        return by_case(self.layout, graphs, losses).mean(1)
+        # Left free, the adversary's weights wind up and the game between the two never settles.
+        units = torch.eye(self.width).expand(len(graphs.labelled), -1, -1)
+        decay = (self.guess(units) - self.guess(0 * units)).square().sum(1).mean(1)
+        return by_case(self.layout, graphs, losses).mean(1) + _DECAY / 2 * decay
 
 
 ALIGNERS: dict[str, type[Moments | Adversary]] = {
