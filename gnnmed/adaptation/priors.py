@@ -32,7 +32,7 @@ class Priors(nn.Module):
         if not self._corrects or "site_profile" not in memory:
             return {}
         labels, _ = read_profile(self._task, memory["site_profile"])
-        if labels.count <= max(2 * labels.count_noise**0.5, 0.5):
+        if labels.number <= max(2 * labels.number_noise**0.5, 0.5):
             return {}
         between = float(self.case_mix.clamp(0, 1) * (1 - self.typical.square().sum()).clamp(min=0))
         weight = between / (between + labels.error(self.typical) + 1e-12)

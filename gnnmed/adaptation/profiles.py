@@ -5,6 +5,7 @@ between two means of them is cleared of what privacy noise and sampling would gi
 """
 
 import math
+import operator
 from collections.abc import Collection, Mapping
 from typing import Any, NamedTuple
 
@@ -27,12 +28,12 @@ class Sums(NamedTuple):
 
     total: Tensor
     total_noise: float
-    count: float
-    count_noise: float
+    number: float
+    number_noise: float
 
     @property
     def patients(self) -> float:
-        return max(self.count, 2 * math.sqrt(self.count_noise), 1e-6)
+        return max(self.number, 2 * math.sqrt(self.number_noise), 1e-6)
 
     @property
     def mean(self) -> Tensor:
@@ -41,7 +42,10 @@ class Sums(NamedTuple):
     @property
     def doubt(self) -> float:
         """The squared relative error of the count."""
-        return self.count_noise / self.patients**2
+        return self.number_noise / self.patients**2
+
+    def without(self, part: "Sums") -> "Sums":
+        return Sums._make(map(operator.sub, self, part))
 
     def error(self, centre: Tensor) -> float:
         """The mean's expected squared distance from `centre`, if the site were like any other."""
@@ -51,7 +55,7 @@ class Sums(NamedTuple):
 
 
 def together(parts: Collection[Sums]) -> Sums:
-    return Sums(*map(sum, zip(*parts, strict=True)))
+    return Sums._make(sum(values) for values in zip(*parts, strict=True))
 
 
 def profile_rows(labelled: Tensor, codes: Tensor, features: Tensor, width: int) -> Tensor:
@@ -107,13 +111,8 @@ def shift_map(
     for site, own in sums.items():
         if peers == [site]:
             continue
-        rest = [
-            Sums(*(a - b for a, b in zip(everyone, part, strict=True)))
-            if site in peers
-            else everyone
-            for everyone, part in zip(whole, own, strict=True)
-        ]
-        row: dict[str, Any] = {"patients": max(own[1].count, 0.0)}
+        rest = [a.without(b) for a, b in zip(whole, own, strict=True)] if site in peers else whole
+        row: dict[str, Any] = {"patients": max(own[1].number, 0.0)}
         row["labels"], row["labels_noise"] = _distance(own[0], rest[0], label_unit, 0.25)
         row["features"], row["features_noise"] = _distance(own[1], rest[1], 1 / spread, 0.5)
         if classes and row["labels"] is not None:
@@ -140,5 +139,5 @@ def _distance(site: Sums, rest: Sums, unit: float, useless: float) -> tuple[floa
     error = site.error(rest.mean) + rest.error(rest.mean)
     distance = unit * math.sqrt(max(float((site.mean - rest.mean).square().sum()) - error, 0))
     noise = min(unit * math.sqrt(error * math.sqrt(2 / len(site.total))), 10.0)
-    counted = site.count > max(2 * math.sqrt(site.count_noise), 0.5)
+    counted = site.number > max(2 * math.sqrt(site.number_noise), 0.5)
     return (distance if counted and noise < max(useless, distance / 2) else None), noise

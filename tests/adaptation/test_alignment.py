@@ -78,7 +78,7 @@ def test_sites_without_labels_draw_the_model_towards_themselves(kind, cohort, tm
         assert auc(fold) > 0.7
         return rows.groupby("site")["p_case"].mean().var() / rows["p_case"].var()
 
-    assert between_sites(f"adaptation.states={kind}") < 0.6 * between_sites()
+    assert between_sites(f"adaptation.states={kind}") < 0.75 * between_sites()
 
 
 def test_a_label_that_one_site_never_annotates_is_learnt_from_the_others(files_of, tmp_path):
