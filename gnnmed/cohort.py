@@ -9,6 +9,7 @@ from pydantic import field_validator, model_validator
 from gnnmed.columns import Column
 from gnnmed.entries import Join
 from gnnmed.errors import InputError, InputErrors
+from gnnmed.graphs.base import builders
 from gnnmed.options import Options, read_toml, refuse_unknown_keys, validate
 from gnnmed.partition import Partition
 from gnnmed.patterns import Pattern
@@ -83,10 +84,14 @@ class Cohort:
         return survey.records, survey.left_out
 
 
-def load_cohort(path: Path, study: Study, *, data: Path | None = None) -> Cohort:
-    """Read a cohort file. Its paths are relative to `data` if that is given, or else to itself."""
+def load_cohort(path: Path, study: Study | None, *, data: Path | None = None) -> Cohort:
+    """Read a cohort file. Its paths are relative to `data` if that is given, or else to itself.
+
+    With no study, the keys that any builder reads are let through unchecked.
+    """
     content = read_toml(path)
-    own = study.graph.Reading.known_keys()
+    kinds = [study.graph] if study else builders.kinds().values()
+    own = sorted({key for kind in kinds for key in kind.Reading.known_keys()})
     try:
         refuse_unknown_keys(content, CohortFile.known_keys() + own)
     except ValueError as error:
@@ -96,5 +101,5 @@ def load_cohort(path: Path, study: Study, *, data: Path | None = None) -> Cohort
         path,
         data or path.parent,
         validate(CohortFile, content, file=path),
-        validate(study.graph.Reading, reading, file=path),
+        validate(study.graph.Reading, reading, file=path) if study else Options(),
     )

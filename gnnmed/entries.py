@@ -37,12 +37,18 @@ def _found(pattern: Pattern, folder: Path) -> list[tuple[str, dict[str, str]]]:
 
 
 def from_tables(
-    pattern: Pattern, folder: Path, saved: Saved, wanted: Collection[str]
+    pattern: Pattern,
+    folder: Path,
+    saved: Saved,
+    wanted: Collection[str],
+    problems: list[InputError],
 ) -> list[list[Entry]]:
     """The rows of each table that matches, with the names captured from its path as more cells."""
     tables = []
     for name, captured in _found(pattern, folder):
-        table = read_table(folder / name, saved, wanted)
+        table = read_table(folder / name, saved, wanted, problems)
+        if not table.rows:
+            raise InputErrors(problems or [InputError("The table has no rows.", file=table.path)])
         tag = "-".join(captured.values()) or (name if pattern.is_open({}) else "row")
         tables.append(
             [Entry(table.path, r.number, r.cells | captured, r.doubts, tag) for r in table.rows]

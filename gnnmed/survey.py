@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 
 EACH_ROW = "#"
 """As `patient`, in a table with no ids: every row is another person."""
+_LACKING = 'Name the right one as columns.{0}, or add absent = ["{0}"] if it is not recorded.'
 
 
 class Survey:
@@ -41,6 +42,7 @@ class Survey:
         self._translations: dict[str, Translation] = {}
         self._in_paths = {name for p in self._patterns.values() for name in p.names}
         self._captured = {name for p in self._patterns.values() for name in p.captured}
+        self._absent = set(self._options.absent)
         self._missing = {"", *map(fold, self._options.missing)}
         self._twins: Counter[bytes] = Counter()
         self._ids: dict[str, Entry] = {}
@@ -99,7 +101,7 @@ class Survey:
         if options.table is None:
             tables = [from_files(self._patterns.values(), folder)]
         else:
-            tables = from_tables(Pattern(options.table), folder, options, wanted)
+            tables = from_tables(Pattern(options.table), folder, options, wanted, self.problems)
         entries = [entry for table in tables for entry in table]
         firsts = [sum(map(len, tables[:at])) for at in range(len(tables))]
         for join in options.join:
@@ -117,9 +119,18 @@ class Survey:
                 for source in self._translation(name).sources:
                     if source not in known:
                         rule = f'{holder} has no column "{source}". {nearest(source, known)}'
-                        faults.append(InputError(rule, file=self._cohort.path, place=key))
-        if faults:
-            raise InputErrors(faults)
+                        mend = _LACKING.format(name) if key.startswith("columns.") else ""
+                        faults.append(
+                            InputError(rule, file=self._cohort.path, place=key, mend=mend)
+                        )
+        # Rows can be read without some of the study's columns, and so show their other faults.
+        lacking = {
+            f.place.removeprefix("columns.") for f in faults if f.place.startswith("columns.")
+        }
+        self.problems += faults
+        if any(not fault.place.startswith("columns.") for fault in faults):
+            raise InputErrors(self.problems)
+        self._absent |= lacking
 
     def _add(self, entry: Entry) -> None:
         cells = dict(entry.cells)
@@ -155,7 +166,7 @@ class Survey:
         fields: dict[str, str | None] = dict.fromkeys(self._columns)
         for column in fields:
             try:
-                fields[column] = None if column in options.absent else self._value(column, entry)
+                fields[column] = None if column in self._absent else self._value(column, entry)
             except InputError as error:
                 self._note(entry, error)
         site = self._required(options.site, entry) if options.site else self._cohort.path.stem

@@ -37,6 +37,8 @@ class Layout:
     """[nodes, 3], in millimetres."""
     names: tuple[str, ...] = ()
     feature_names: tuple[str, ...] = ()
+    indicators: tuple[int, ...] = ()
+    """The features that say yes or no. Standardising does not stretch them."""
     symmetric: bool = False
     """Whether `x` is a symmetric matrix over the nodes."""
     tiled: bool = False

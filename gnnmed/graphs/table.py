@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from typing import Self
+from typing import Literal, Self
 
 import torch
 from pydantic import field_validator
@@ -22,6 +22,7 @@ class ClinicalTable(Builder):
     needs_files = False
 
     kind: str = "table"
+    scaling: Literal["centre", "standardise", "none"] = "standardise"
     features: dict[str, Variable] = {}
     """By default, the study's variables."""
     leave_out: list[str] = []
@@ -52,7 +53,10 @@ class ClinicalTable(Builder):
                 'age = { range = [18, 100] } or sex = { categories = ["female", "male"] }.'
             )
         names = [n for name, each in self.features.items() for n in self._names(name, each)]
-        return Layout(1, len(names), adj=torch.zeros(1, 1), feature_names=tuple(names))
+        indicators = tuple(at for at, name in enumerate(names) if name not in self.features)
+        return Layout(
+            1, len(names), adj=torch.zeros(1, 1), feature_names=tuple(names), indicators=indicators
+        )
 
     def _names(self, name: str, variable: Variable) -> list[str]:
         if categories := variable.categories:

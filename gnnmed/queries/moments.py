@@ -73,4 +73,6 @@ class Spread(_Mean):
         distance, noise = self._mean(total)
         typical = distance.mean().clamp(min=max(noise / distance.numel() ** 0.5, 1e-6))
         trust = (1 - noise**2 / distance.var(correction=0).clamp(min=1e-12)).clamp(min=0)
-        return typical.lerp(distance, trust).clamp(min=typical / 10) * math.sqrt(math.pi / 2)
+        spread = typical.lerp(distance, trust).clamp(min=typical / 10) * math.sqrt(math.pi / 2)
+        spread[:, list(self.network.layout.indicators)] = 1
+        return spread

@@ -58,11 +58,17 @@ class Table:
         return InputError(rule, file=self.path, place=f"row {row.number}", mend=mend)
 
 
-def read_table(path: Path, saved: Saved | None = None, wanted: Collection[str] = ()) -> Table:
+def read_table(
+    path: Path,
+    saved: Saved | None = None,
+    wanted: Collection[str] = (),
+    problems: list[InputError] | None = None,
+) -> Table:
     """Cells stay text, but numbers get a decimal point and lose the marks between thousands.
 
     Names that are `wanted` help to find the header below a title, and a column that differs from
-    one only in case or spacing takes its spelling.
+    one only in case or spacing takes its spelling. Given a list of `problems`, a row of the wrong
+    length is noted there and left out.
     """
     saved = saved or Saved()
     try:
@@ -73,10 +79,14 @@ def read_table(path: Path, saved: Saved | None = None, wanted: Collection[str] =
         if len(first) <= start:
             raise InputError("The table has no rows.", file=path, mend="Export it again.")
         columns = _respelled(saved.header or first[start - 1][1], wanted, path)
-        rows = _rows(chain(first[start:], lines), columns, path)
+        rows, ragged = _rows(chain(first[start:], lines), columns, path)
     except OSError as error:
         mend = "Check the path, or name its folder with --data."
         raise InputError(f"{error.strerror}.", file=path, mend=mend) from None
+    if ragged and problems is None:
+        raise InputErrors(ragged)
+    if problems is not None:
+        problems += ragged
     table = Table(path, [name for name in columns if name], rows)
     if len(rows) > 1 and fold(lead := next(filter(None, rows[-1].cells.values()), "")) in _FOOTERS:
         raise table.error(rows[-1], f'"{lead}" looks like a summary.', "Remove the row.")
@@ -218,7 +228,9 @@ def _respelled(header: list[str], wanted: Collection[str], path: Path) -> list[s
     return columns
 
 
-def _rows(lines: Iterable[Line], columns: list[str], path: Path) -> list[Row]:
+def _rows(
+    lines: Iterable[Line], columns: list[str], path: Path
+) -> tuple[list[Row], list[InputError]]:
     named = max((at + 1 for at, name in enumerate(columns) if name), default=0)
     rows, problems = [], []
     for number, cells in lines:
@@ -230,9 +242,7 @@ def _rows(lines: Iterable[Line], columns: list[str], path: Path) -> list[Row]:
                 break
         elif cells[:named] != columns[:named]:
             rows.append(Row(number, {k: v for k, v in zip(columns, cells, strict=False) if k}))
-    if problems:
-        raise InputErrors(problems)
-    return rows
+    return rows, problems
 
 
 def _settle_numbers(table: Table, decimal: Mark | None, *, usual: Mark) -> None:

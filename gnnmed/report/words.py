@@ -22,8 +22,9 @@ _TITLES = {
 
 
 def title(name: str) -> str:
-    if name.startswith("dice_"):
-        return f"Dice: {name.removeprefix('dice_')}"
+    if name.startswith(("dice_", "auc_")):
+        metric, _, label = name.partition("_")
+        return f"{title(metric)}: {label}"
     return _TITLES.get(name, name.replace("_", " ").capitalize())
 
 
