@@ -1,9 +1,11 @@
-"""What each adaptation method does at sites that never trained: every run leaves one site out.
+"""What each adaptation method does at sites that never trained: every run leaves sites out.
 
 python benchmarks/adaptation.py synthetic [--seeds N] [METHOD...]   a planted scanner effect
 python benchmarks/adaptation.py abide [--seeds N] [METHOD...]
 python benchmarks/adaptation.py pipelines [--seeds N] [METHOD...]   ABIDE, two pipelines
 python benchmarks/adaptation.py examples [--seeds N] [EXAMPLE...]   the default against none
+
+--at-once N leaves N sites out together, which takes an Nth of the time.
 """
 
 import argparse
@@ -18,7 +20,7 @@ import numpy as np
 import pandas as pd
 
 from gnnmed.study import load_study
-from gnnmed_sim.folds import all_predictions, run_folds
+from gnnmed_sim.folds import all_predictions, run_fold, site_studies
 from gnnmed_sim.simulation import built_cohorts
 from gnnmed_sim.synthetic import Synthesis, synthesise
 
@@ -40,35 +42,44 @@ METHODS = {
 }
 
 
-def score(study, patients, seeds):
-    """The headline metric over all held-out patients, for each seed."""
-    task = study.target
-    runs = (run_folds(study, patients, "sites", seed=seed) for seed in range(seeds))
-    return [task.metrics(all_predictions(folds))[task.headline] for folds in runs]
+def score(study, patients, seed, at_once):
+    """The headline metric over all patients, each scored by a model that their site never saw."""
+    studies = site_studies(study, patients)
+    folds, count = [], len(studies) // at_once
+    for at, each in enumerate(studies[:count]):
+        out = [other.consortium.test_only[0] for other in studies[at::count]]
+        consortium = each.consortium.model_copy(update={"test_only": out})
+        folds.append(
+            run_fold(each.model_copy(update={"consortium": consortium}), patients, seed=seed)
+        )
+    return study.target.metrics(all_predictions(folds))[study.target.headline]
 
 
-def compare(title, folder, cohort, data, methods, seeds, *settings):
+def compare(title, folder, cohort, data, methods, options, *settings):
     def study(method):
-        chosen = [*QUICK, *settings, *METHODS[method]]
+        chosen = [*QUICK, *options.set, *settings, *METHODS[method]]
         return load_study(folder / "study.toml", data=data, settings=chosen)
 
     means = {}
     with built_cohorts(study("default"), [cohort], data=data) as built:
         for method in methods:
             chosen = study(method)
-            scores = score(chosen, built.patients, seeds if chosen.private else 1)
+            seeds = range(options.seeds if chosen.private else 1)
+            scores = [score(chosen, built.patients, seed, options.at_once) for seed in seeds]
             means[method], each = statistics.mean(scores), " ".join(f"{s:.3f}" for s in scores)
             line = f"{title:<24}{method:<13}{chosen.target.headline} {means[method]:.3f}  ({each})"
             print(line, flush=True)
     return means
 
 
-def synthetic(methods, seeds, scratch):
+def synthetic(methods, options, scratch):
     for effect in (0.0, 0.6):
         synthesise(Synthesis(patients=1200, site_effect=effect), scratch / str(effect))
     for setting in ("privacy.noise=off", "privacy.epsilon=3"):
         clean, shifted = (
-            compare(title, scratch / name, scratch / name / "cohort.toml", None, m, seeds, setting)
+            compare(
+                title, scratch / name, scratch / name / "cohort.toml", None, m, options, setting
+            )
             for title, name, m in (
                 (f"{setting} clean", "0.0", ["none"]),
                 (setting, "0.6", ["none", *methods]),
@@ -104,26 +115,27 @@ def main():
     parser.add_argument("what", choices=["synthetic", "abide", "pipelines", "examples"])
     parser.add_argument("names", nargs="*", help=", ".join(METHODS))
     parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--at-once", type=int, default=1)
     parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE")
     arguments = parser.parse_intermixed_args()
-    what, names, seeds = arguments.what, arguments.names, arguments.seeds
+    what, names = arguments.what, arguments.names
     if what != "synthetic" and "GNNMED_DATA" not in os.environ:
         sys.exit("Set GNNMED_DATA to a folder that holds the data sets.")
     root = Path(os.environ.get("GNNMED_DATA", "")).resolve()
     with tempfile.TemporaryDirectory() as scratch:
         if what == "synthetic":
-            synthetic(names or ["default", "mean", "combat"], seeds, Path(scratch))
+            synthetic(names or ["default", "mean", "combat"], arguments, Path(scratch))
         elif what == "examples":
             for name in names or ["heart", "tcga_brca", "eeg_schizophrenia", "ptbxl"]:
                 folder, data = EXAMPLES / name, root / name.removesuffix("_age")
                 methods = ["none", "default"]
-                compare(name, folder, folder / "cohort.toml", data, methods, seeds, *arguments.set)
+                compare(name, folder, folder / "cohort.toml", data, methods, arguments)
         else:
             folder, data = EXAMPLES / "abide", root / "abide"
             if what == "pipelines":
                 data = regress_global_signal(data, Path(scratch))
             methods = names or list(METHODS)
-            compare(what, folder, folder / "cohort.toml", data, methods, seeds, *arguments.set)
+            compare(what, folder, folder / "cohort.toml", data, methods, arguments)
 
 
 if __name__ == "__main__":

@@ -1,8 +1,9 @@
 """Each strategy on ABIDE: AUC over 5 folds.
 
-python benchmarks/strategies.py off                    no privacy, beside pooled training
-python benchmarks/strategies.py private [--seeds N]    site noise, ε = 8
-python benchmarks/strategies.py hostile [--seeds N]    ten random sites, two of which lie
+python benchmarks/strategies.py averaging [KIND...]   ABIDE's own sites
+python benchmarks/strategies.py hostile [KIND...]     ten random sites, two of which lie
+
+Both use site noise and ε = 8, over --seeds N, unless --off is given.
 """
 
 import argparse
@@ -35,41 +36,35 @@ def show(title, rehearsal, settings, seeds, *, faults=NO_FAULTS, pooled=False):
     )
     aucs = [study.target.metrics(all_predictions(folds))["auc"] for folds in runs]
     each = " ".join(f"{auc:.3f}" for auc in aucs)
-    print(f"{title:<44}AUC {statistics.mean(aucs):.3f}  ({each})", flush=True)
-
-
-def hostile(rehearsal, seeds):
-    for name, privacy in (("site noise, ε = 8", PRIVATE), ("no privacy", OFF)):
-        for kind in ("fedsgd", "median", "trimmed_mean"):
-            for scale in (1, -5) if kind == "fedsgd" else (1, -5, -1):
-                title = f"{name}, {kind}, {'clean' if scale == 1 else f'× {scale}'}"
-                settings = [*privacy, f"strategy.kind={kind}"]
-                show(title, rehearsal, settings, seeds, faults=Faults(hostile=2, scale=scale))
+    print(f"{title:<32}AUC {statistics.mean(aucs):.3f}  ({each})", flush=True)
 
 
 def main():
     parser = argparse.ArgumentParser(usage=__doc__)
-    parser.add_argument("what", choices=["off", "private", "hostile"])
+    parser.add_argument("what", choices=["averaging", "hostile"])
+    parser.add_argument("kinds", nargs="*")
+    parser.add_argument("--off", action="store_true")
     parser.add_argument("--seeds", type=int, default=3)
-    arguments = parser.parse_args()
+    arguments = parser.parse_intermixed_args()
     if "GNNMED_DATA" not in os.environ:
         sys.exit("Set GNNMED_DATA to a folder that holds abide/.")
     logging.disable(logging.WARNING)
+    hostile, seeds = arguments.what == "hostile", arguments.seeds
     with Rehearsal(
         EXAMPLE / "study.toml",
         EXAMPLE / "cohort.toml",
         data=Path(os.environ["GNNMED_DATA"]) / "abide",
-        settings=QUICK,
-        partition=Partition(sites=10) if arguments.what == "hostile" else None,
+        settings=[*QUICK, *(OFF if arguments.off else PRIVATE)],
+        partition=Partition(sites=10) if hostile else None,
     ) as rehearsal:
-        if arguments.what == "hostile":
-            hostile(rehearsal, arguments.seeds)
-            return
-        privacy = OFF if arguments.what == "off" else PRIVATE
-        if arguments.what == "off":
-            show("pooled", rehearsal, OFF, 1, pooled=True)
-        for kind in AVERAGING:
-            show(kind, rehearsal, [*privacy, f"strategy.kind={kind}"], arguments.seeds)
+        if arguments.off and not hostile:
+            show("pooled", rehearsal, [], 1, pooled=True)
+        for kind in arguments.kinds or (["median", "trimmed_mean"] if hostile else AVERAGING):
+            settings = [f"strategy.kind={kind}"]
+            show(kind, rehearsal, settings, seeds)
+            for scale in (-5, -1) if hostile else ():
+                faults = Faults(hostile=2, scale=scale)
+                show(f"{kind}, two sites × {scale}", rehearsal, settings, seeds, faults=faults)
 
 
 if __name__ == "__main__":
