@@ -91,7 +91,8 @@ def load_cohort(path: Path, study: Study | None, *, data: Path | None = None) ->
     """
     content = read_toml(path)
     kinds = [study.graph] if study else builders.kinds().values()
-    own = sorted({key for kind in kinds for key in kind.Reading.known_keys()})
+    readings = [kind.Reading for kind in kinds if isinstance(kind.Reading, type)]
+    own = sorted({key for reading in readings for key in reading.known_keys()})
     try:
         refuse_unknown_keys(content, CohortFile.known_keys() + own)
     except ValueError as error:
