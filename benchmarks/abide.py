@@ -14,29 +14,31 @@ import tempfile
 import time
 from pathlib import Path
 
-EXAMPLE = Path(__file__).parents[1] / "examples/abide"
+FILES = [Path(__file__).parents[1] / f"examples/abide/{name}.toml" for name in ("study", "cohort")]
 CASES = {
-    "epsilon=1": ["privacy.epsilon=1"],
-    "epsilon=3": [],
-    "epsilon=8": ["privacy.epsilon=8"],
-    "site-noise": ["privacy.noise=site"],
-    "linear": ["model.kind=linear"],
-    "off": ["privacy.noise=off"],
+    "epsilon=1": ({"privacy.epsilon": 1}, {}),
+    "epsilon=3": ({}, {}),
+    "epsilon=8": ({"privacy.epsilon": 8}, {}),
+    "off": ({"privacy.noise": "off"}, {}),
+    "site-noise": ({"privacy.noise": "site"}, {}),
+    "linear": ({"model.kind": "linear"}, {}),
+    "absent": ({}, {"absent": 0.1}),
 }
+"""Settings of the study, and faults."""
 
 
 def accuracy(data, cases, seeds):
-    from gnnmed.study import load_study
+    from gnnmed_sim.api import Faults, Rehearsal
     from gnnmed_sim.folds import all_predictions, run_folds
-    from gnnmed_sim.simulation import built_cohorts
 
-    study = load_study(EXAMPLE / "study.toml", data=data)
-    with built_cohorts(study, [EXAMPLE / "cohort.toml"], data=data) as built:
+    with Rehearsal(*FILES, data=data) as rehearsal:
         for case in cases:
-            study = load_study(EXAMPLE / "study.toml", data=data, settings=CASES[case])
+            settings, faults = CASES[case]
+            study = rehearsal.study(settings)
+            patients = rehearsal.built(study).patients
             # With privacy off, the default model has nothing random in it.
             runs = [
-                all_predictions(run_folds(study, built.patients, 5, seed=seed))
+                all_predictions(run_folds(study, patients, 5, seed=seed, faults=Faults(**faults)))
                 for seed in range(seeds if study.private else 1)
             ]
             aucs = [study.target.metrics(run)["auc"] for run in runs]
@@ -45,9 +47,8 @@ def accuracy(data, cases, seeds):
 
 
 def cost(data):
-    files = [EXAMPLE / "study.toml", EXAMPLE / "cohort.toml"]
     with tempfile.TemporaryDirectory() as out:
-        command = [Path(sys.executable).with_name("gnnmed"), "sim", "run", *files]
+        command = [Path(sys.executable).with_name("gnnmed"), "sim", "run", *FILES]
         start = time.perf_counter()
         subprocess.run([*command, "--data", data, "--folds", "5", "--out", out], check=True)
     peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 2**20

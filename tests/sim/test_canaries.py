@@ -10,7 +10,12 @@ from gnnmed_client.door import Door
 from gnnmed_client.ledger import Ledger
 from gnnmed_sim.audit.canaries import canary_bound, lower_bound
 
-SHORT = ["training.steps=1", "evaluation.by_site=false", "explanation.group=false"]
+SHORT = [
+    "privacy.epsilon=3",
+    "training.steps=1",
+    "evaluation.by_site=false",
+    "explanation.group=false",
+]
 
 
 def bound(files, *settings, guesses=120, **options):
@@ -32,6 +37,8 @@ def test_the_bound_is_sharp_and_stays_under_the_claim(files_of):
     [
         ("connectome", "privacy.noise=site"),
         ("connectome_repeated_scans", "model.kind=gcn"),
+        ("table_population", "privacy.noise=shared"),
+        ("connectome_harmonised", "privacy.noise=shared"),
     ],
 )
 def test_sound_studies_stay_under_the_claim(files_of, scenario, setting):
