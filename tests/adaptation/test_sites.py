@@ -154,3 +154,13 @@ def test_a_start_cannot_be_split_anew(folds, sequel):
     _, patients, later = sequel
     with pytest.raises(InputError, match="keeps the earlier split"):
         run_folds(later(), patients, folds)
+
+
+def test_a_frozen_study_has_a_report(sequel, cohort, tmp_path):
+    files = (tmp_path / "study.toml", cohort(1.0)[0].folder / "cohort.toml")
+    settings = ("--set", "start.frozen=true", "--set", 'consortium.test_only=["site5"]')
+    status, output = command("sim", "run", *files, "--out", tmp_path / "out", *settings)
+    assert status == 0, output
+    results = json.loads((tmp_path / "out/results.json").read_text())
+    assert all("test" in release["parts"] for release in results["privacy"]["releases"])
+    assert results["by_site"]["site5"]["patients"] == 80
