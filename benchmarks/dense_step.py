@@ -189,15 +189,20 @@ def stock_step(stock, graphs, mapped):
     return under_vmap if mapped else in_a_loop
 
 
+def timed(step):
+    began = time.process_time()
+    step()
+    return 1000 * (time.process_time() - began)
+
+
 def milliseconds(steps, seconds):
-    """The median time of each. They take turns, so that all meet the same machine."""
+    """The median time of each. They take turns, and each warms the cache before it is timed."""
     times = {name: [] for name in steps}
     start = time.process_time()
     while len(times["gnnmed"]) < 3 or time.process_time() - start < seconds:
         for name, step in steps.items():
-            began = time.process_time()
             step()
-            times[name].append(1000 * (time.process_time() - began))
+            times[name].append(timed(step))
     return {name: statistics.median(each) for name, each in times.items()}
 
 
@@ -236,6 +241,8 @@ def compare(kind, nodes, seconds):
         if error > 2e-3:
             raise SystemExit(f"{kind} on {nodes} nodes: {name} differs from gnnmed by {error:.1%}.")
 
+    first = {name: timed(step) for name, step in stock.items()}
+    stock = {name: step for name, step in stock.items() if first[name] < 2 * min(first.values())}
     secret, size = SecretRandom(), len(expected)
     steps = {name: lambda step=step: step() + torch.randn(size) for name, step in stock.items()}
     steps["gnnmed"] = lambda: ours() + secret.normal(size)

@@ -35,7 +35,7 @@ class PositiveTies(Builder):
         return Layout(nodes=self.regions, features=self.regions, symmetric=True)
 
     def build(self, record):
-        series = torch.from_numpy(read_matrix(record.file))
+        series = torch.from_numpy(read_matrix(record.file).values)
         if series.shape[1] != self.regions:
             raise record.error(f"The series has {series.shape[1]} regions, not {self.regions}.")
         ties = correlation(series).fill_diagonal_(0).float()

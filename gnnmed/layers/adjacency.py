@@ -3,6 +3,8 @@
 import torch
 from torch import Tensor
 
+from gnnmed.layers.edges import Edges
+
 
 def identity_like(adj: Tensor) -> Tensor:
     return torch.eye(adj.shape[-1], dtype=adj.dtype, device=adj.device)
@@ -39,12 +41,14 @@ def random_walk(adj: Tensor) -> Tensor:
     return adj / torch.where(degree > 0, degree, 1)
 
 
-def propagate(operator: Tensor, x: Tensor) -> Tensor:
+def propagate(operator: Tensor | Edges, x: Tensor) -> Tensor:
     """[cases or 1, nodes, nodes] applied along the nodes of [cases, nodes, …]."""
+    if isinstance(operator, Edges):
+        return operator.spread(operator.strength, x.flatten(2).flatten(0, 1)).view(x.shape)
     return torch.bmm(operator.expand(len(x), -1, -1), x.flatten(2)).view(x.shape)
 
 
-def powers(operator: Tensor, x: Tensor, count: int) -> list[Tensor]:
+def powers(operator: Tensor | Edges, x: Tensor, count: int) -> list[Tensor]:
     """P·X, P²·X, … up to the power `count`."""
     terms = [x]
     for _ in range(count):
@@ -52,7 +56,7 @@ def powers(operator: Tensor, x: Tensor, count: int) -> list[Tensor]:
     return terms[1:]
 
 
-def chebyshev_terms(laplacian: Tensor, x: Tensor, count: int) -> Tensor:
+def chebyshev_terms(laplacian: Tensor | Edges, x: Tensor, count: int) -> Tensor:
     """T₀(L)·X, T₁(L)·X, … side by side: [cases, nodes, …, width] → […, count × width]"""
     terms = [x, *powers(laplacian, x, min(1, count - 1))]
     while len(terms) < count:

@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from gnnmed.layers.adjacency import identity_like
 from gnnmed.layers.convolutions import Convolution
 from gnnmed.layers.edges import Edges
 from gnnmed.layers.weights import Weights
@@ -23,7 +24,7 @@ class GraphAttention(Convolution):
         self.bias = Weights(torch.zeros(1, heads * width))
 
     def operator(self, adj: Tensor, cases: int) -> Edges:
-        return Edges(adj.expand(cases, -1, -1))
+        return Edges((adj.abs() + identity_like(adj)).expand(cases, -1, -1))
 
     def _heads(self, x: Tensor, edges: Edges) -> list[tuple[Tensor, Tensor]]:
         """Each head's unnormalised attention, [edges], and values, [all nodes, width]."""

@@ -15,6 +15,7 @@ from gnnmed.layers.adjacency import (
     propagate,
     random_walk,
 )
+from gnnmed.layers.edges import compressed
 from gnnmed.layers.weights import linear
 
 
@@ -32,6 +33,13 @@ class Convolution(nn.Module):
 
     def operator(self, adj: Tensor, cases: int) -> Any:
         return adj
+
+    def prepare(self, x: Tensor, adj: Tensor) -> tuple[Tensor, Any]:
+        """The gathered input, and the operator in the form that is the fastest to use again."""
+        operator = self.operator(adj, len(x))
+        gathered = self.gather(x, operator)
+        plain = isinstance(operator, Tensor) and operator.ndim == 3
+        return gathered, compressed(operator, len(x)) if plain else operator
 
     def gather(self, x: Tensor, operator: Any) -> Tensor:
         return x

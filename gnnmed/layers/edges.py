@@ -7,38 +7,40 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from gnnmed.layers.adjacency import identity_like
+_FEW_NODES = 64
+_SPARSE = 0.2
+"""The share of a matrix's entries below which a list of them is the faster to multiply by."""
 
 
 class Edges:
-    """The edges of [cases, nodes, nodes], with self-loops, sorted by target.
+    """The entries of [cases, nodes, nodes] that are not zero, sorted by target.
 
     Nodes are numbered through all the cases. Indexing picks cases, as it would on the tensor.
     """
 
     def __init__(self, adj: Tensor) -> None:
-        self.adj, self.nodes = adj, adj.shape[-1]
-        present = (adj != 0) | identity_like(adj).bool()
+        self.nodes, present = adj.shape[-1], adj != 0
         case, target, source = present.nonzero(as_tuple=True)
-        self.strength = adj[case, target, source].abs() + (target == source)
-        self.target, self.source = (case * self.nodes + end for end in (target, source))
-        self.starts = functional.pad(present.sum(2).flatten().cumsum(0), (1, 0))
-        self.by_source = self.source.argsort(stable=True)
-        self.source_starts = functional.pad(present.sum(1).flatten().cumsum(0), (1, 0))
-        self.target_by_source = self.target[self.by_source]
+        self.strength = adj[case, target, source]
+        self.target, self.source = case * self.nodes + target, (case * self.nodes + source).int()
+        self.starts, self.source_starts = (
+            functional.pad(present.sum(axis).flatten().cumsum(0), (1, 0)).int() for axis in (2, 1)
+        )
+        self.by_source = self.source.argsort(stable=True).int()
+        self.target_by_source = self.target[self.by_source].int()
 
     def __len__(self) -> int:
-        return len(self.adj)
+        return (len(self.starts) - 1) // self.nodes
 
     def __getitem__(self, cases: Any) -> "Edges":
-        return Edges(self.adj[cases])
+        return Edges(self.matrix(self.strength)[cases])
 
     def to(self, *arguments: Any, **options: Any) -> "Edges":
-        return Edges(self.adj.to(*arguments, **options))
+        return Edges(self.matrix(self.strength).to(*arguments, **options))
 
     @property
     def nbytes(self) -> int:
-        return self.adj.untyped_storage().nbytes() + 5 * self.source.nbytes
+        return 6 * self.source.nbytes
 
     def most(self, values: Tensor) -> Tensor:
         """[edges] → [all nodes]: the largest value that arrives at each."""
@@ -57,7 +59,16 @@ class Edges:
     def matrix(self, values: Tensor) -> Tensor:
         """[edges] → [cases, target, source]"""
         dense = values.new_zeros(len(self) * self.nodes, self.nodes)
-        return dense.index_put((self.target, self.source % self.nodes), values).view_as(self.adj)
+        dense = dense.index_put((self.target, self.source % self.nodes), values)
+        return dense.view(-1, self.nodes, self.nodes)
+
+
+def compressed(operator: Tensor, cases: int) -> Tensor | Edges:
+    """A fixed operator in the form that is the faster to propagate over."""
+    if operator.requires_grad or operator.shape[-1] <= _FEW_NODES:
+        return operator
+    sparse = operator.count_nonzero() < _SPARSE * operator.numel()
+    return Edges(operator.expand(cases, -1, -1)) if sparse else operator
 
 
 def _bags(x: Tensor, index: Tensor, starts: Tensor, weights: Tensor) -> Tensor:
@@ -76,12 +87,14 @@ class _Spread(torch.autograd.Function):
         return _bags(x, edges.source, edges.starts, weights)
 
     @staticmethod
-    def backward(context: Any, slope: Tensor) -> tuple[Tensor, Tensor, None]:
+    def backward(context: Any, slope: Tensor) -> tuple[Tensor | None, Tensor, None]:
         (weights, x), edges, slope = context.saved_tensors, context.edges, slope.contiguous()
+        returning = weights.index_select(0, edges.by_source)
+        for_x = _bags(slope, edges.target_by_source, edges.source_starts, returning)
+        if not context.needs_input_grad[0]:
+            return None, for_x, None
         with warnings.catch_warnings(action="ignore"):  # That CSR tensors are in beta.
             pattern = torch.sparse_csr_tensor(
                 edges.starts, edges.source, weights, (len(x), len(x)), check_invariants=False
             )
-        products = torch.sparse.sampled_addmm(pattern, slope, x.T, beta=0).values()
-        returning = weights.index_select(0, edges.by_source)
-        return products, _bags(slope, edges.target_by_source, edges.source_starts, returning), None
+        return torch.sparse.sampled_addmm(pattern, slope, x.T, beta=0).values(), for_x, None

@@ -1,16 +1,18 @@
 """Recurrent cells whose own matrix products are graph convolutions.
 
-Each takes what the inputs add to its gates, [cases, nodes, steps, gates × width], and gives every
+Each takes what each step's input adds to its gates, [cases, nodes, gates × width], and gives every
 node's last state beside its mean state, [cases, nodes, 2 × width]. With a plain `Convolution`,
 which ignores the graph, they are the ordinary cells.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from functools import reduce
 from typing import Any, ClassVar
 
 import torch
 from torch import Tensor, nn
 
+from gnnmed.layers.activations import tanh
 from gnnmed.layers.convolutions import Convolution
 
 Convolve = Callable[[int, int], Convolution]
@@ -28,13 +30,14 @@ class Cell(nn.Module):
         """The next states, of which the first is the output."""
         raise NotImplementedError
 
-    def forward(self, drives: Tensor, operator: Any) -> Tensor:
-        total = drives.new_zeros(*drives.shape[:2], self.width)
-        states: tuple[Tensor, ...] = (total, total)
-        for drive in drives.unbind(2):
+    def forward(self, drives: Iterable[Tensor], operator: Any) -> Tensor:
+        outputs: list[Tensor] = []
+        for drive in drives:
+            if not outputs:
+                states: tuple[Tensor, ...] = (drive.new_zeros(*drive.shape[:2], self.width),) * 2
             states = self.step(drive, states, operator)
-            total = total + states[0]
-        return torch.cat([states[0], total / drives.shape[2]], dim=-1)
+            outputs.append(states[0])
+        return torch.cat([outputs[-1], reduce(torch.add, outputs) / len(outputs)], dim=-1)
 
 
 class GRU(Cell):
@@ -49,7 +52,7 @@ class GRU(Cell):
     def step(self, drive: Tensor, states: tuple[Tensor, ...], operator: Any) -> tuple[Tensor, ...]:
         state, (gates, candidate) = states[0], drive.split(2 * self.width, dim=-1)
         reset, update = (gates + self.gate(state, operator)).sigmoid().chunk(2, dim=-1)
-        return ((candidate + self.candidate(reset * state, operator)).tanh().lerp(state, update),)
+        return (tanh(candidate + self.candidate(reset * state, operator)).lerp(state, update),)
 
 
 class LSTM(Cell):
@@ -63,6 +66,35 @@ class LSTM(Cell):
 
     def step(self, drive: Tensor, states: tuple[Tensor, ...], operator: Any) -> tuple[Tensor, ...]:
         state, memory = states
-        let_in, keep, new, let_out = (drive + self.gate(state, operator)).chunk(4, dim=-1)
-        memory = torch.addcmul(keep.sigmoid() * memory, let_in.sigmoid(), new.tanh())
-        return let_out.sigmoid() * memory.tanh(), memory
+        return _Gates.apply(drive, self.gate(state, operator), memory)
+
+
+class _Gates(torch.autograd.Function):
+    """An LSTM's arithmetic in few passes: one sigmoid serves all gates, as tanh x = 2σ(2x) − 1."""
+
+    @staticmethod
+    def forward(
+        context: Any, drive: Tensor, fed_back: Tensor, before: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        gates = (drive + fed_back).unflatten(-1, (4, -1)).movedim(-2, 0).contiguous()
+        let_in, keep, new, let_out = gates
+        new.mul_(2)
+        gates.sigmoid_()
+        new = 2 * new - 1
+        memory = (keep * before).addcmul_(let_in, new)
+        squashed = tanh(memory)
+        context.save_for_backward(gates, new, before, squashed)
+        return let_out * squashed, memory
+
+    @staticmethod
+    def backward(context: Any, of_state: Tensor, of_memory: Tensor) -> tuple[Tensor, ...]:
+        gates, new, before, squashed = context.saved_tensors
+        let_in, keep, _, let_out = gates
+        through = torch.ops.aten.tanh_backward(of_state * let_out, squashed).add_(of_memory)
+        slopes = torch.empty_like(gates)
+        pairs = [(through, new), (through, before), (4 * through, let_in), (of_state, squashed)]
+        for part, pair in zip(slopes, pairs, strict=True):
+            torch.mul(*pair, out=part)
+        torch.ops.aten.sigmoid_backward(slopes, gates, grad_input=slopes)
+        slopes = slopes.movedim(0, -2).flatten(-2)
+        return slopes, slopes, through * keep

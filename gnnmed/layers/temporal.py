@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from gnnmed.layers.activations import gate
 from gnnmed.layers.convolutions import Convolution
 from gnnmed.layers.weights import Weights, linear
 
@@ -34,7 +35,7 @@ class GatedTimeConv(TimeConv):
         self.outputs = outputs
 
     def update(self, gathered: Tensor, operator: Any) -> Tensor:
-        return functional.glu(self.project(gathered))
+        return gate(*self.project(gathered).chunk(2, dim=-1))
 
 
 class _Windows(torch.autograd.Function):

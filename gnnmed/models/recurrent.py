@@ -1,5 +1,6 @@
 """Recurrent models over graphs in time. Each node's last state and its mean state are read out."""
 
+from collections.abc import Iterator
 from functools import partial
 
 from pydantic import Field
@@ -15,7 +16,20 @@ from gnnmed.models.base import Model, architectures
 from gnnmed.models.stacked import Deep, OpeningModel, Temporal
 
 
-class RecurrentModel(OpeningModel):
+class StepwiseModel(OpeningModel):
+    """Everything is done a step at a time, which keeps it in the processor's cache."""
+
+    def prepare(self, graphs: Data) -> Data:
+        graphs = super().prepare(graphs)
+        graphs.x = graphs.x.movedim(2, 0).contiguous().movedim(0, 2)  # Each step lies together.
+        del graphs.adj
+        return graphs
+
+    def steps(self, graphs: Data) -> Iterator[Tensor]:
+        return (self.first(x, graphs.operator, gathered=True) for x in graphs.x.unbind(2))
+
+
+class RecurrentModel(StepwiseModel):
     def __init__(
         self, options: Deep, layout: Layout, outputs: int, cell: type[Cell], convolve: Convolve
     ) -> None:
@@ -24,7 +38,7 @@ class RecurrentModel(OpeningModel):
         self.readout = RegionReadout(layout.shape[0], 2 * options.hidden, outputs)
 
     def forward(self, graphs: Data) -> Tensor:
-        return self.readout(self.dropout(self.cell(self.opening(graphs), graphs.operator)))
+        return self.readout(self.dropout(self.cell(self.steps(graphs), graphs.operator)))
 
 
 @architectures.register
@@ -62,7 +76,7 @@ class GCNLSTM(Temporal):
         return GCNLSTMModel(self, layout, outputs)
 
 
-class GCNLSTMModel(OpeningModel):
+class GCNLSTMModel(StepwiseModel):
     def __init__(self, options: GCNLSTM, layout: Layout, outputs: int) -> None:
         width = options.hidden
         super().__init__(options, layout, GCNConv(layout.features, width))
@@ -70,5 +84,5 @@ class GCNLSTMModel(OpeningModel):
         self.readout = RegionReadout(layout.shape[0], 2 * width, outputs)
 
     def forward(self, graphs: Data) -> Tensor:
-        drives = self.drive(self.dropout(self.opening(graphs).relu()))
+        drives = (self.drive(self.dropout(x.relu())) for x in self.steps(graphs))
         return self.readout(self.cell(drives, None))

@@ -23,6 +23,7 @@ from gnnmed.layers.convolutions import (
     SAGEConv,
     layer_norm,
 )
+from gnnmed.layers.edges import compressed
 from gnnmed.layers.readout import RegionReadout
 from gnnmed.layers.temporal import GatedTimeConv, TimeConv, strided
 from gnnmed.layers.weights import Weights, linear
@@ -38,8 +39,8 @@ class Block(nn.Module):
     def __init__(self, inputs: int, width: int, kernel: int, nodes: int) -> None:
         super().__init__()
 
-    def operator(self, adj: Tensor) -> Tensor:
-        return gcn_operator(adj)
+    def operator(self, adj: Tensor, cases: int) -> Any:
+        return compressed(gcn_operator(adj), cases)
 
     def gather(self, x: Tensor) -> Tensor:
         """What `forward` takes: the part of the block's work that has no weights."""
@@ -69,7 +70,8 @@ class SpaceTimeModel(Model):
         self.readout = RegionReadout(nodes, width, outputs)
 
     def prepare(self, graphs: Data) -> Data:
-        graphs.x, graphs.adj = self.blocks[0].gather(graphs.x), self.blocks[0].operator(graphs.adj)
+        graphs.adj = self.blocks[0].operator(graphs.adj, len(graphs.x))
+        graphs.x = self.blocks[0].gather(graphs.x)
         return graphs
 
     def forward(self, graphs: Data) -> Tensor:
@@ -111,7 +113,7 @@ class Importance(Block):
         self.space, self.time = SAGEConv(inputs, width), TimeConv(width, width, kernel, stride=2)
         self.skip = linear(inputs, width, bias=False)
 
-    def operator(self, adj: Tensor) -> Tensor:
+    def operator(self, adj: Tensor, cases: int) -> Any:
         return normalised(adj)
 
     def forward(self, x: Tensor, operator: Tensor) -> Tensor:
@@ -136,8 +138,8 @@ class SharedFilters(Block):
         super().__init__(inputs, width, kernel, nodes)
         self.time, self.space = TimeConv(inputs, width, kernel), SAGEConv(width, width)
 
-    def operator(self, adj: Tensor) -> Tensor:
-        return random_walk(adj)
+    def operator(self, adj: Tensor, cases: int) -> Any:
+        return compressed(random_walk(adj), cases)
 
     def gather(self, x: Tensor) -> Tensor:
         return self.time.gather(x, None)

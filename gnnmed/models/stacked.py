@@ -73,8 +73,7 @@ class Stack(nn.ModuleList):
 
     def prepare(self, x: Tensor, adj: Tensor) -> tuple[Tensor, Any]:
         """The arguments of `forward`."""
-        operator = self.first.operator(adj, len(x))
-        return self.first.gather(x, operator), operator
+        return self.first.prepare(x, adj)
 
     def forward(self, x: Tensor, operator: Any) -> Tensor:
         states = []
@@ -123,8 +122,7 @@ class OpeningModel(Model):
             start_from_networks(self.first.project, centre)
 
     def prepare(self, graphs: Data) -> Data:
-        graphs.operator = self.first.operator(graphs.adj, len(graphs.x))
-        graphs.x = self.first.gather(graphs.x, graphs.operator)
+        graphs.x, graphs.operator = self.first.prepare(graphs.x, graphs.adj)
         return graphs
 
     def opening(self, graphs: Data) -> Tensor:

@@ -86,7 +86,7 @@ class UnchangedModel(Model):
 
 
 def _as_pyg(graphs: Data) -> Data:
-    edge_index, edge_weight = dense_to_sparse(graphs.adj.mT)
+    edge_index, edge_weight = dense_to_sparse(graphs.adj.mT.contiguous())
     cases, nodes = graphs.x.shape[:2]
     batch = torch.arange(cases, device=edge_index.device).repeat_interleave(nodes)
     x = graphs.x.reshape(cases * nodes, -1).clone()

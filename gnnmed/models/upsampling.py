@@ -21,7 +21,7 @@ from gnnmed.models.stacked import (
 from gnnmed.tasks.base import Task
 from gnnmed.training import Recipe
 
-_PACE = 4.0
+_PACE = 2.0
 """How much faster the template moves than the other weights. It has further to go."""
 
 
@@ -34,7 +34,7 @@ class BilinearModel(Model):
         super().__init__()
         assert layout.finer
         self.spread = nn.Linear(layout.features, layout.finer, bias=False)
-        nn.init.normal_(self.spread.weight, std=0.1 / layout.features**0.5)
+        nn.init.normal_(self.spread.weight, std=0.3 / layout.features**0.5)
         index = torch.ones(layout.finer, layout.finer).triu(1).flatten().nonzero()[:, 0]
         self.register_buffer("index", index, persistent=False)
         self.template = Weights(torch.zeros(len(index)))
@@ -64,7 +64,7 @@ class Bilinear(Architecture):
     def recipe(self, layout: Layout, signal: float) -> Recipe:
         """Every patient has thousands of labels, and so a gradient that is worth many steps."""
         steps = min(80.0, max(30.0, signal / 20))
-        return Recipe(round(steps), clip=0.02, learning_rate=0.02, optimiser="adam")
+        return Recipe(round(steps), clip=0.02, learning_rate=0.04, optimiser="adam")
 
 
 @architectures.register

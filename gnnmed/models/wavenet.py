@@ -6,6 +6,7 @@ from torch import Tensor, nn
 from torch_geometric.data import Data
 
 from gnnmed.graphs.base import Layout
+from gnnmed.layers.activations import gate, tanh
 from gnnmed.layers.adjacency import (
     powers,
     random_walk,
@@ -65,8 +66,8 @@ class GraphWaveNetModel(Model):
         x, skipped = self.start(graphs.x), []
         ways = [*graphs.adj.unbind(1), self.adjacency(x) * self.edges]
         for depth, (time, skip) in enumerate(zip(self.time, self.skips, strict=True)):
-            content, gate = time(x).chunk(2, dim=-1)
-            gated = content.tanh() * gate.sigmoid()
+            content, opening = time(x).chunk(2, dim=-1)
+            gated = gate(tanh(content), opening)
             skipped.append(skip(gated))
             if depth < len(self.space):
                 walks = [term for way in ways for term in powers(way, gated, self.hops)]

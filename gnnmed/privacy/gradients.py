@@ -6,8 +6,9 @@ gradient, since no case's loss depends on another's activations. Any other model
 patient at a time.
 """
 
-from collections import defaultdict
 from collections.abc import Callable
+from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -34,45 +35,65 @@ def patient_gradients(network: Network, chunk: Chunk, loss: Loss) -> Vectors:
 
 def _from_layers(network: Network, chunk: Chunk, loss: Loss) -> Vectors:
     layers = [layer for layer in network.modules() if isinstance(layer, nn.Linear | Weights)]
-    calls: list[tuple[nn.Module, Tensor, Tensor]] = []
+    found: dict[Tensor, Any] = {}
+    anchor = torch.zeros((), requires_grad=True)
 
-    def record(layer: nn.Module, inputs: tuple[Tensor, ...], output: Tensor) -> None:
+    def tap(layer: nn.Linear | Weights, inputs: tuple[Tensor, ...], output: Tensor) -> Tensor:
         if len(output) != chunk.cases:
             raise ValueError(f"the first axis of the input to {layer} is not the case")
-        calls.append((layer, inputs[0].detach(), output))
+        return _Tap.apply(output, anchor, partial(_add, found, layer, inputs[0].detach()))
 
-    hooks = [layer.register_forward_hook(record) for layer in layers]
+    hooks = [layer.register_forward_hook(tap) for layer in layers]
     try:
         total = chunk.mean(loss()).sum()
     finally:
         for hook in hooks:
             hook.remove()
-    slopes = torch.autograd.grad(total, [output for *_, output in calls], allow_unused=True)
+    torch.autograd.grad(total, anchor, allow_unused=True)
 
-    uses: dict[nn.Module, list[tuple[Tensor, Tensor]]] = defaultdict(list)
-    for (layer, inputs, _), slope in zip(calls, slopes, strict=True):
-        if slope is not None:
-            uses[layer].append((inputs, slope))
-    pieces: list[Tensor | Outer] = []
-    for layer in layers:
-        if layer not in uses:
-            pieces += [w.new_zeros(len(chunk.patients), w.numel()) for w in layer.parameters()]
-        elif isinstance(layer, nn.Linear):
-            pieces += _linear(layer, uses[layer], chunk)
-        else:
-            pieces.append(chunk.sum(torch.stack([slope for _, slope in uses[layer]]).sum(0)))
-    return pieces
+    def by_patient(weights: Tensor) -> Tensor | Outer:
+        if weights not in found:
+            return weights.new_zeros(len(chunk.patients), weights.numel())
+        piece = found[weights]
+        return piece if chunk.cases == len(chunk.patients) else chunk.sum(_formed(piece))
+
+    return [by_patient(weights) for layer in layers for weights in layer.parameters()]
 
 
-def _linear(layer: nn.Linear, uses: list[tuple[Tensor, Tensor]], chunk: Chunk) -> Vectors:
-    def rows(tensors: tuple[Tensor, ...]) -> Tensor:  # [cases, rows, width]
-        shaped = [tensor.reshape(chunk.cases, -1, tensor.shape[-1]) for tensor in tensors]
-        return shaped[0] if len(shaped) == 1 else torch.cat(shaped, dim=1)
+class _Tap(torch.autograd.Function):
+    """Hands a layer's slope on as the backward pass reaches it, while it is still in the cache.
 
-    inputs, slopes = (rows(tensors) for tensors in zip(*uses, strict=True))
-    weight: Tensor | Outer
-    if inputs.shape[1] == 1 and chunk.cases == len(chunk.patients):
-        weight = Outer(slopes[:, 0], inputs[:, 0])
+    Asking for the gradient of `anchor` visits every tap, and computes no gradient of any weight.
+    """
+
+    @staticmethod
+    def forward(context: Any, output: Tensor, anchor: Tensor, receive: Any) -> Tensor:
+        context.receive = receive
+        return output.view_as(output)
+
+    @staticmethod
+    def backward(context: Any, slope: Tensor) -> tuple[Tensor, None, None]:
+        context.receive(slope)
+        return slope, None, None
+
+
+def _add(
+    found: dict[Tensor, Any], layer: nn.Linear | Weights, inputs: Tensor, slope: Tensor
+) -> None:
+    """Add one use of a layer to each case's gradients."""
+    if isinstance(layer, Weights):
+        found[layer.values] = found[layer.values] + slope if layer.values in found else slope
+        return
+    inputs, slope = (rows.reshape(len(rows), -1, rows.shape[-1]) for rows in (inputs, slope))
+    if layer.weight in found:
+        found[layer.weight] = _formed(found[layer.weight]).baddbmm_(slope.mT, inputs)
+    elif inputs.shape[1] == 1:
+        found[layer.weight] = Outer(slope[:, 0], inputs[:, 0])
     else:
-        weight = chunk.sum(slopes.mT @ inputs)
-    return [weight] if layer.bias is None else [weight, chunk.sum(slopes.sum(1))]
+        found[layer.weight] = slope.mT @ inputs
+    if layer.bias is not None:
+        found[layer.bias] = slope.sum(1) + found.get(layer.bias, 0)
+
+
+def _formed(piece: Tensor | Outer) -> Tensor:
+    return piece.left[:, :, None] * piece.right[:, None] if isinstance(piece, Outer) else piece

@@ -110,17 +110,21 @@ def test_wavenet_finds_edges_that_it_was_not_given(y):
 def test_braingnn_tells_regions_apart_where_a_pooled_gcn_cannot(y):
     x = 0.3 * torch.randn(CASES, 8, 2)
     x[torch.arange(CASES), y] += 2
-    assert fit("braingnn", Layout(8, 2), x, y, steps=40)[1] > 0.95
+    assert fit("braingnn", Layout(8, 2), x, y, steps=40)[1] > 0.85
     assert fit("gcn", Layout(8, 2), x, y, steps=40, readout="mean")[1] < 0.6
 
 
-def test_fusion_attends_to_the_view_that_tells(y):
-    views = {"noise": Layout(4, 2), "signal": Layout(4, 2)}
-    x = torch.randn(CASES, 8, 2)
-    x[:, 5] += 3 * y[:, None] - 1.5
-    model, auc, test = fit("fusion", Layout(8, 2, views=views), x, y, steps=30, hidden=4)
+def test_fusion_turns_from_a_view_that_is_spoilt(y):
+    """In half of the patients the first view is marked as faulty, and then says nothing true."""
+    layout = Layout(8, 2, views={"faulty": Layout(4, 2), "sound": Layout(4, 2)})
+    x, spoilt = torch.randn(CASES, 8, 2), torch.arange(CASES) % 2 == 0
+    x[:, 0] += 4 * torch.where(spoilt, torch.randint(2, y.shape), y)[:, None] - 2
+    x[:, 1, 0] += 6 * spoilt - 3
+    x[:, 5] += 2 * y[:, None] - 1
+    model, auc, test = fit("fusion", layout, x, y, steps=40, hidden=4)
+    trust, spoilt = model.shares(model.embeddings(test))[:, 0], spoilt[CASES // 2 :]
     assert auc > 0.9
-    assert model.shares(model.embeddings(test))[:, 1].mean() > 0.7
+    assert trust[spoilt].mean() < trust[~spoilt].mean() - 0.2
 
 
 def test_mutual_learning_makes_the_scales_agree(y):

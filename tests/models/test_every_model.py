@@ -68,7 +68,7 @@ def test_learns_a_planted_signal_in_private_and_is_saved_whole(kind, files_of, t
             false.y = pair[1 - int(patient.id) % 2].y.view_as(graphs.y)
         wins.append(bool(study.target.loss(found, graphs) < study.target.loss(found, false)))
     assert {int(patient.id) % 2 for patient in tested} == {0, 1}
-    assert sum(wins) >= 0.9 * len(wins) >= 4
+    assert sum(wins) >= max(4, 0.9 * len(wins))
 
     save_model(tmp_path / "model", SavedModel(study, network, guarantee(study)))
     loaded = load_model(tmp_path / "model").network

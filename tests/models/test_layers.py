@@ -13,8 +13,9 @@ from torch_geometric.utils import dense_to_sparse
 
 from gnnmed.graphs.base import Layout
 from gnnmed.layers import coarsening, convolutions, readout
+from gnnmed.layers.adjacency import propagate
 from gnnmed.layers.attention import GraphAttention
-from gnnmed.layers.edges import Edges
+from gnnmed.layers.edges import Edges, compressed
 from gnnmed.layers.learned import AdaptiveAdjacency, FeatureAdjacency
 from gnnmed.layers.recurrent import GRU, LSTM
 from gnnmed.layers.temporal import AxisAttention, GatedTimeConv, TimeConv
@@ -98,11 +99,14 @@ def test_attention_with_its_gradients(graph, directed):
     found = run(ours, x, adj)
     assert_close(found, expected)
     assert_close(*(torch.autograd.grad(y.square().sum(), x)[0] for y in (found, expected)), **CLOSE)
-    assert_close(ours.matrix(x[None], Edges(adj[None]))[0, :, edges[1], edges[0]].T, alpha)
+    assert_close(
+        ours.matrix(x[None], ours.operator(adj[None], 1))[0, :, edges[1], edges[0]].T, alpha
+    )
 
 
 def test_weighted_attention_is_in_proportion_to_the_edges(graph):
-    layer, edges = GraphAttention(INPUTS, WIDTH, 1), Edges(graph.adj[None])
+    layer = GraphAttention(INPUTS, WIDTH, 1)
+    edges = layer.operator(graph.adj[None], 1)
     scaled = layer.matrix(graph.x[None], edges)[0, 0] * (graph.adj + torch.eye(NODES))
     layer.weighted = True
     expected = functional.normalize(scaled, p=1) @ layer.project(graph.x)
@@ -111,6 +115,17 @@ def test_weighted_attention_is_in_proportion_to_the_edges(graph):
 
 def test_attention_survives_huge_scores(graph):
     assert run(GraphAttention(INPUTS, WIDTH, 2), 1e6 * graph.x, graph.adj).isfinite().all()
+
+
+def test_a_large_sparse_operator_becomes_a_list_that_does_the_same():
+    adj = torch.rand(3, 80, 80) * (torch.rand(3, 80, 80) < 0.05)
+    edges, x = compressed(adj, 3), torch.randn(3, 80, 2, 4, requires_grad=True)
+    assert isinstance(edges, Edges)
+    found, expected = propagate(edges, x), propagate(adj, x)
+    assert_close(found, expected)
+    assert_close(*(torch.autograd.grad(y.square().sum(), x)[0] for y in (found, expected)), **CLOSE)
+    chosen = torch.tensor([True, False, True])
+    assert_close(propagate(edges[chosen], x[chosen]), expected[chosen])
 
 
 def test_soft_attention_readout(graph):
@@ -215,7 +230,7 @@ def test_lstm_is_pytorchs_when_the_graph_is_ignored():
     ours.gate.project.weight.data = theirs.weight_hh_l0.data
     x = torch.randn(NODES, 5, INPUTS, requires_grad=True)
     drives = functional.linear(x, theirs.weight_ih_l0, theirs.bias_ih_l0 + theirs.bias_hh_l0)
-    found, states = ours(drives[None], None)[0], theirs(x)[0]
+    found, states = ours(drives[None].unbind(2), None)[0], theirs(x)[0]
     expected = torch.cat([states[:, -1], states.mean(1)], dim=1)
     assert_close(found, expected)
     assert_close(*(torch.autograd.grad(y.square().sum(), x)[0] for y in (found, expected)), **CLOSE)
@@ -229,7 +244,7 @@ def test_graph_gru(graph):
         reset, update = (drive[:, :4] + cell.gate.project(mix @ state)).sigmoid().chunk(2, 1)
         candidate = (drive[:, 4:] + cell.candidate.project(mix @ (reset * state))).tanh()
         state = update * state + (1 - update) * candidate
-    assert_close(cell(drives[None], mix[None])[0, :, :2], state)
+    assert_close(cell(drives[None].unbind(2), mix[None])[0, :, :2], state)
 
 
 def test_attention_in_space_or_time():

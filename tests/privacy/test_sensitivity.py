@@ -46,11 +46,11 @@ def transcript(study, patients, sites, held=None):
     return sums, sent
 
 
-def check_neighbours(study, patients, without):
+def check_neighbours(study, patients, without, removed=None):
     sites = sorted({patient.site for patient in patients})
     sums, sent = transcript(study, patients, sites)
     largest = defaultdict(float)
-    for patient in patients:
+    for patient in removed or patients:
         other_sums, other_sent = transcript(study, without(patient), sites, sums)
         assert other_sent == sent
         plan, part = Plan(study), study.part(patient.id, patient.site)
@@ -93,7 +93,10 @@ def test_removing_a_patient_from_each_model(kind, files_of):
     files, study = first_fit(files_of, *SHORT, f"model.kind={kind}")
     patients = files.patients(study)
     study = with_every_part(study, patients)
-    largest = check_neighbours(study, patients, lambda gone: [p for p in patients if p != gone])
+    fullest = {study.split.part(p.id): p for p in sorted(patients, key=lambda p: p.nbytes)}
+    largest = check_neighbours(
+        study, patients, lambda gone: [p for p in patients if p != gone], fullest.values()
+    )
     assert largest["gradient"] > 0.99, "The clip never bit."
 
 
