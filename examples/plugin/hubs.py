@@ -2,7 +2,7 @@
 
 import torch
 from torch_geometric.data import Data
-from torch_geometric.nn import BatchNorm, GraphConv, global_mean_pool
+from torch_geometric.nn import GraphConv, global_mean_pool
 
 from gnnmed.graphs.base import Builder, Layout
 from gnnmed.graphs.connectivity import correlation
@@ -15,12 +15,11 @@ class HubNet(torch.nn.Module):
     def __init__(self, in_channels, out_channels, hidden=16):
         super().__init__()
         self.first = GraphConv(in_channels, hidden, aggr="mean")
-        self.norm = BatchNorm(hidden)
         self.second = GraphConv(hidden, hidden, aggr="mean")
         self.last = torch.nn.Linear(hidden, out_channels)
 
     def forward(self, x, edge_index, edge_weight, batch):
-        x = self.norm(self.first(x, edge_index, edge_weight)).relu()
+        x = self.first(x, edge_index, edge_weight).relu()
         x = self.second(x, edge_index, edge_weight).relu()
         return self.last(global_mean_pool(x, batch))
 

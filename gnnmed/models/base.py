@@ -79,7 +79,7 @@ class Architecture(Kind):
         `signal` is the number of patients times μ: how far a clipped mean stands above its noise
         if the whole training budget is spent on it. It is infinite with privacy off.
         """
-        steps = min(60.0, max(10.0, signal / 25))
+        steps = min(60.0, max(20.0, signal / 25))
         rate = 0.003 if math.isinf(signal) else 0.01
         return Recipe(steps=round(steps), clip=1.0, learning_rate=rate, optimiser="adam")
 

@@ -55,6 +55,8 @@ class SmoothModel(LinearModel):
 
 @architectures.register
 class Smooth(Linear):
+    """Smoothing GCN: the default. One convolution, as strong as the noise calls for."""
+
     kind: str = "smooth"
     detail: float | None = Field(None, ge=0, le=1)
     """The weight a of a node itself. By default it follows from ε and the number of patients."""
