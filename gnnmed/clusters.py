@@ -26,7 +26,7 @@ def sample_clusters(graphs: Data, most: int, weights: Iterable[Tensor]) -> Data:
         return graphs
     digest = hashlib.sha256()
     for values in weights:
-        digest.update(values.detach().cpu().contiguous().numpy())
+        digest.update(values.detach().cpu().numpy().tobytes())
     random = torch.Generator().manual_seed(int.from_bytes(digest.digest()[:7]))
     places = graphs.pos.cpu() if "pos" in graphs else torch.arange(starts[-1]).float()[:, None]
     kept = [

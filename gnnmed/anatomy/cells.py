@@ -14,7 +14,7 @@ _WAVES = (1, 2)
 
 
 class Cells:
-    def __init__(self, cell_of: NDArray[np.int32]) -> None:
+    def __init__(self, cell_of: NDArray[Any]) -> None:
         """`cell_of` numbers each voxel's cell from zero, leaving no number out."""
         self.cell_of = cell_of
         self._flat = cell_of.ravel().astype(np.intp)
@@ -26,7 +26,7 @@ class Cells:
     def centres(self) -> NDArray[np.float64]:
         """[cells, axes], as indices."""
         shape = self.cell_of.shape
-        axes = np.indices(shape, sparse=True)
+        axes: Sequence[NDArray[Any]] = np.indices(shape, sparse=True)
         return np.stack([self.mean(np.broadcast_to(axis, shape)) for axis in axes], axis=1)
 
     def touching(self) -> NDArray[np.int64]:
@@ -121,7 +121,7 @@ def _derivative(values: NDArray[np.float32], axis: int) -> NDArray[np.float32]:
     return np.gradient(values, axis=axis) if values.shape[axis] > 1 else np.zeros_like(values)
 
 
-def _order_one(response: NDArray[np.float64]) -> NDArray[np.float64]:
+def _order_one(response: NDArray[Any]) -> NDArray[np.float64]:
     """Each image sets its own scale, so that a scanner's contrast and noise matter less."""
     return np.arcsinh(response / (np.abs(response).mean() + 1e-6))
 

@@ -14,8 +14,9 @@ from PIL import Image
 from scipy import ndimage
 from torch import Tensor
 
-from gnnmed.anatomy.scans import Grid, resample
-from gnnmed.frames.base import LabelFrame, LabelMap
+from gnnmed.anatomy.refinement import refine
+from gnnmed.anatomy.scans import Grid, Scan, resample
+from gnnmed.frames.base import LabelFrame, LabelMap, label_map
 from gnnmed.report.overlays import palette, slices_overlay
 
 
@@ -56,6 +57,12 @@ class GridFrame(LabelFrame):
             painted = np.append(column, np.float32(index == 0))[self.cell_of.numpy()]
             painted = ndimage.gaussian_filter(painted, self.blur, mode="nearest", truncate=3)
             yield resample(painted, self.working, self.native)
+
+    def refined(self, chances: Tensor) -> LabelMap:
+        """As `decode`, with the uncertain voxels relabelled by the image."""
+        image = resample(self.picture.float().numpy(), self.working, self.native)
+        spread = np.stack(list(self.spread(chances.detach().float().cpu().numpy())))
+        return label_map(iter(refine(Scan(image[None], self.native.affine), spread)))
 
     def border(self, region: NDArray[np.bool_]) -> NDArray[np.float64]:
         return self.native.world(np.argwhere(region & ~ndimage.binary_erosion(region)))

@@ -84,7 +84,8 @@ def shape_gifti(values: NDArray[Any]) -> bytes:
 def label_gifti(labels: NDArray[Any], classes: Sequence[str]) -> bytes:
     table = gifti.GiftiLabelTable()
     for key, (name, colour) in enumerate(zip(classes, palette(len(classes)).tolist(), strict=True)):
-        table.labels.append(gifti.GiftiLabel(key, *colour, float(key > 0)))
+        red, green, blue = colour
+        table.labels.append(gifti.GiftiLabel(key, red, green, blue, float(key > 0)))
         table.labels[-1].label = name
     array = gifti.GiftiDataArray(labels.astype(np.int32), "label")
     return gifti.GiftiImage(labeltable=table, darrays=[array]).to_bytes()
@@ -103,7 +104,7 @@ def annot(labels: NDArray[Any], classes: Sequence[str]) -> bytes:
         return path.read_bytes()
 
 
-def on_own_vertices(count: int) -> dict[str, Tensor]:
+def on_own_vertices(count: int) -> dict[str, Any]:
     """The fields of a frame whose nodes are its vertices."""
     each = torch.arange(count, dtype=torch.int32)
     return {"vertex_of": each, "nodes_of": each[:, None], "blend": torch.ones(count, 1)}

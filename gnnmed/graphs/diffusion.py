@@ -78,7 +78,7 @@ class Diffusion(Anatomical):
 
     def _acquired(self, signal: NDArray[np.float32], scheme: Scheme) -> NDArray[np.bool_]:
         """[slices, volumes]: what the model may see."""
-        present = ~np.isnan(signal).all((0, 1))
+        present = np.isfinite(signal).max((0, 1))
         if not present.all():
             return present
         ranks, shells = scheme.ranks(), scheme.shells()

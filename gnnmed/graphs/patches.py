@@ -51,7 +51,7 @@ class Patches(Anatomical):
 
     @cached_property
     def _resnet(self) -> ResNet | None:
-        return self.weights and ResNet(self.weights.path, self.stages)
+        return ResNet(self.weights.path, self.stages) if self.weights else None
 
     def describe(self) -> Layout:
         side = self.size // self.grid

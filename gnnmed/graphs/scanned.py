@@ -81,7 +81,7 @@ def read_image(record: Record, name: str, axes: int, colour: Colour = "grey") ->
 def read_mask(path: Path, axes: int = 3) -> tuple[NDArray[np.bool_], Grid]:
     """Where a file's values are above zero."""
     scan = read_scan(path, axes)
-    mask = (scan.values > 0).any(0)
+    mask = (scan.values > 0).max(0)
     if not mask.any():
         raise InputError("The mask is empty.", file=path, mend="Mend it, or exclude the patient.")
     return mask, scan.grid

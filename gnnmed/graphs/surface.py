@@ -17,8 +17,8 @@ from gnnmed.errors import InputError
 from gnnmed.frames.mesh import MeshFrame, on_own_vertices
 from gnnmed.graphs.base import Layout, builders
 from gnnmed.graphs.scanned import LABELS, Anatomical, check_nodes, file_name, read_mask
-from gnnmed.readers.scans import read_label_map
-from gnnmed.readers.surfaces import is_volume, read_mesh, read_vertex_labels, read_vertex_values
+from gnnmed.readers.scans import is_volume, read_label_map
+from gnnmed.readers.surfaces import read_mesh, read_vertex_labels, read_vertex_values
 from gnnmed.record import Record
 
 _SMOOTHING = (2, 8)

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 from scipy import sparse
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn import functional
 
 
@@ -54,12 +54,17 @@ class Operator(NamedTuple):
     def nbytes(self) -> int:
         return sum(part.nbytes for part in (*self.rows, *self.transposed, self.order))
 
+    @property
+    def targets(self) -> Tensor:
+        """Each entry's row."""
+        return torch.repeat_interleave(self.rows.starts.diff(), output_size=len(self.order))
+
     def __matmul__(self, x: Tensor) -> Tensor:
-        return _Product.apply(x, self.rows.weights, self.rows, self.transposed)
+        return _Product.apply(x, self)
 
     def weighted(self, weights: Tensor) -> "Operator":
-        """The same edges with other weights, which may be trained."""
-        turned = self.transposed._replace(weights=weights.detach().index_select(0, self.order))
+        """The same edges with other weights, which are constants."""
+        turned = self.transposed._replace(weights=weights.index_select(0, self.order))
         return Operator(self.rows._replace(weights=weights), turned, self.order)
 
     def among(self, nodes: Tensor) -> "Operator":
@@ -75,24 +80,13 @@ class Operator(NamedTuple):
 
 class _Product(torch.autograd.Function):
     @staticmethod
-    def forward(context: Any, x: Tensor, weights: Tensor, rows: _Rows, transposed: _Rows) -> Tensor:
-        context.rows, context.transposed = rows, transposed
-        context.save_for_backward(x if weights.requires_grad else None)
-        return rows._replace(weights=weights.detach()).times(x.detach())
+    def forward(context: Any, x: Tensor, matrix: Operator) -> Tensor:
+        context.matrix = matrix
+        return matrix.rows.times(x.detach())
 
     @staticmethod
-    def backward(context: Any, slope: Tensor) -> tuple[Tensor | None, ...]:
-        to_x = to_weights = None
-        if context.needs_input_grad[0]:
-            to_x = context.transposed.times(slope)
-        if context.needs_input_grad[1]:
-            with torch.enable_grad():
-                weights = context.rows.weights.detach().requires_grad_()
-                product = context.rows._replace(weights=weights).times(
-                    context.saved_tensors[0].detach()
-                )
-            (to_weights,) = torch.autograd.grad(product, weights, slope)
-        return to_x, to_weights, None, None
+    def backward(context: Any, slope: Tensor) -> tuple[Tensor, None]:
+        return context.matrix.transposed.times(slope), None
 
 
 def operator(edge_index: Tensor, nodes: int, *, loops: bool, symmetric: bool = False) -> Operator:
@@ -106,31 +100,3 @@ def operator(edge_index: Tensor, nodes: int, *, loops: bool, symmetric: bool = F
     divisor = degree.repeat(np.diff(matrix.indptr))
     matrix.data /= np.sqrt(divisor * degree[matrix.indices]) if symmetric else divisor
     return Operator.of(matrix, edge_index.device)
-
-
-class SparseAttention(nn.Module):
-    """Veličković et al. 2018: αᵢⱼ = softmaxⱼ LeakyReLU(a·Wxᵢ + b·Wxⱼ), heads side by side.
-
-    x: [nodes, inputs] → [nodes, heads × width]. Every node of `edges` has a loop.
-    """
-
-    def __init__(self, inputs: int, width: int, heads: int) -> None:
-        super().__init__()
-        self.project = nn.Linear(inputs, heads * width, bias=False)
-        self.ends = nn.Parameter(torch.randn(heads, 2, width) / width**0.5)
-        self.bias = nn.Parameter(torch.zeros(heads * width))
-
-    def forward(self, x: Tensor, edges: Operator) -> Tensor:
-        starts, sources = edges.rows.starts, edges.rows.columns
-        targets = torch.repeat_interleave(starts.diff(), output_size=len(sources))
-        heads = []
-        for ends, weight in zip(self.ends, self.project.weight.chunk(len(self.ends)), strict=True):
-            values = x @ weight.T
-            own, other = ends @ values.T
-            scores = own.index_select(0, targets) + other.index_select(0, sources)
-            scores = functional.leaky_relu(scores, 0.2)
-            top = torch.segment_reduce(scores.detach(), "max", offsets=starts)
-            weights = (scores - top.index_select(0, targets)).exp()
-            totals = weights.new_zeros(len(x)).index_add(0, targets, weights)
-            heads.append((edges.weighted(weights) @ values) / totals[:, None])
-        return torch.cat(heads, dim=1) + self.bias

@@ -3,7 +3,7 @@
 import itertools
 import math
 from abc import abstractmethod
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor, nn
@@ -12,7 +12,8 @@ from torch_geometric.data import Data
 
 from gnnmed.graphs.base import Layout
 from gnnmed.layers.pooling import AttentionPooling, each_case
-from gnnmed.layers.sparse import SparseAttention, operator
+from gnnmed.layers.sparse import operator
+from gnnmed.layers.sparse_attention import SparseAttention
 from gnnmed.models.base import Architecture, Model
 from gnnmed.models.stacked import Stacked
 from gnnmed.training import Recipe
@@ -85,7 +86,7 @@ class SparseGCN(SparseModel):
     """X ← ReLU(Â·X·W)"""
 
     copies: ClassVar[int] = 1
-    """Of a node's width that `gather` gives."""
+    """Of a node's width in a layer's input."""
 
     def __init__(self, layout: Layout, widths: list[int], outputs: int, dropout: float) -> None:
         super().__init__(layout, widths[-1], outputs)
@@ -93,28 +94,34 @@ class SparseGCN(SparseModel):
         pairs = itertools.pairwise([layout.features, *widths])
         self.layers = nn.ModuleList(nn.Linear(self.copies * a, b) for a, b in pairs)
 
-    def gather(self, x: Tensor, graphs: Data) -> Tensor:
-        return graphs.operator @ x
-
     def prepare(self, graphs: Data) -> Data:
-        alone = self.copies == 1
-        graphs.x = self.gather(graphs.x, with_operator(graphs, loops=alone, symmetric=alone))
+        graphs.x = with_operator(graphs, loops=True, symmetric=True).operator @ graphs.x
         return graphs
+
+    def convolve(self, layer: Any, x: Tensor, graphs: Data) -> Tensor:
+        """For every layer but the first, whose input `prepare` has already gathered."""
+        return layer(graphs.operator @ x)
 
     def states(self, graphs: Data) -> Tensor:
         x = graphs.x
         for depth, layer in enumerate(self.layers):
-            x = self.dropout(layer(self.gather(x, graphs) if depth else x).relu_())
+            x = self.dropout((self.convolve(layer, x, graphs) if depth else layer(x)).relu_())
         return x
 
 
 class SparseSAGE(SparseGCN):
-    """X ← ReLU([X, mean of the neighbours' X]·W)"""
+    """X ← ReLU([X ‖ the mean of the neighbours' X]·W)"""
 
     copies = 2
 
-    def gather(self, x: Tensor, graphs: Data) -> Tensor:
-        return torch.cat([x, graphs.operator @ x], dim=1)
+    def prepare(self, graphs: Data) -> Data:
+        around = with_operator(graphs, loops=False).operator @ graphs.x
+        graphs.x = torch.cat([graphs.x, around], dim=1)
+        return graphs
+
+    def convolve(self, layer: Any, x: Tensor, graphs: Data) -> Tensor:
+        own, near = layer.weight.chunk(2, dim=1)
+        return functional.linear(x, own, layer.bias).addmm_(graphs.operator @ x, near.T)
 
 
 class SparseGAT(SparseModel):

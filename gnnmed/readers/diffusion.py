@@ -27,7 +27,7 @@ def read_scheme(bvals: Path, bvecs: Path) -> tuple[Scheme, NDArray[np.bool_]]:
     if vectors.shape != (len(strengths), 3):
         rule = f"There are {len(strengths)} b-values, but the b-vectors are {vectors.shape}."
         raise InputError(rule, file=bvecs, mend="Check that the files belong together.")
-    usable = np.isfinite(vectors).all(1) & vectors.any(1)
+    usable = np.isfinite(vectors).all(1) & (np.abs(vectors).sum(1) > 0)
     if not usable[weighted].all():
         place = f"volume {(weighted & ~usable).argmax() + 1}"
         mend = "Remove derived volumes, such as the trace."

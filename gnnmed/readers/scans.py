@@ -16,6 +16,10 @@ MOST_PIXELS = 1 << 26
 _MOST_LABELS = 4096
 
 
+def is_volume(path: Path) -> bool:
+    return path.name.lower().endswith((".nii", ".nii.gz", ".mgh", ".mgz"))
+
+
 def scan_files(path: Path) -> list[Path]:
     return series_files(path) if path.is_dir() else [path]
 
@@ -93,7 +97,7 @@ def _volume_labels(path: Path, grid: Grid) -> NDArray[Any]:
     if len(scan.values) != 1:
         rule = f"A label map is one volume, not {len(scan.values)}."
         raise InputError(rule, file=path, mend="Give each class a number in one volume.")
-    corners = Grid(grid.shape, np.linalg.inv(grid.affine)).world(scan.grid.corners())
+    corners = Grid(grid.shape, np.linalg.inv(grid.affine).astype(float)).world(scan.grid.corners())
     if (corners < -1.5).any() or (corners > np.array(grid.shape) + 0.5).any():
         rule = "By their headers, the label map reaches outside its image."
         mend = "Check that they belong together, and that the map has its image's geometry."

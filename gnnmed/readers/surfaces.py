@@ -15,12 +15,7 @@ from numpy.typing import NDArray
 from gnnmed.anatomy.meshes import Mesh
 from gnnmed.errors import InputError
 from gnnmed.readers.nifti import read_volume
-
-_VOLUMES = (".nii", ".nii.gz", ".mgh", ".mgz")
-
-
-def is_volume(path: Path) -> bool:
-    return path.name.lower().endswith(_VOLUMES)
+from gnnmed.readers.scans import is_volume
 
 
 def _is_gifti(path: Path) -> bool:

@@ -1,6 +1,7 @@
 """One closed outline on a picture, learnt from masks and scored as the region that it encloses."""
 
 import io
+from typing import Literal
 
 import numpy as np
 import torch
@@ -44,6 +45,7 @@ class Contour(Segmentation):
 
     kind: str = "contour"
     classes: list[str] = Field(["background", "inside"], min_length=2, max_length=2)
+    refine: Literal[False] = False
     points: int = Field(32, ge=4, le=512)
 
     def check(self, layout: Layout) -> None:

@@ -12,6 +12,8 @@ from torch_geometric.data import Data
 from gnnmed.anatomy.overlap import dice_by_class, surface_distance
 from gnnmed.errors import InputError, nearest
 from gnnmed.frames.base import LabelFrame, LabelMap
+from gnnmed.frames.grid import GridFrame
+from gnnmed.graphs.base import Layout
 from gnnmed.record import Record
 from gnnmed.tasks.base import tasks
 from gnnmed.tasks.nodes import (
@@ -66,6 +68,13 @@ class Segmentation(FrameTask):
     """The first is the background, which is not scored."""
     farthest: float = Field(10.0, gt=0)
     """The cap on a structure's surface distance, in millimetres. A missed one gets it."""
+    refine: bool = False
+    """Relabel the uncertain voxels of each prediction by that scan's own appearance."""
+
+    def check(self, layout: Layout) -> None:
+        super().check(layout)
+        if self.refine and layout.frame is not GridFrame:
+            raise ValueError("target.refine is for volumes and pictures. Remove it.")
 
     @field_validator("classes")
     @classmethod
@@ -110,7 +119,8 @@ class Segmentation(FrameTask):
         return self._maps(outputs, graphs)
 
     def _maps(self, outputs: Tensor, graphs: Data) -> list[tuple[LabelMap, LabelFrame]]:
-        return [(frame.decode(p), frame) for p, frame in with_frames(self.chances(outputs), graphs)]
+        cases = with_frames(self.chances(outputs), graphs)
+        return [(frame.refined(p) if self.refine else frame.decode(p), frame) for p, frame in cases]
 
     def _dice(self, found: LabelMap, frame: LabelFrame) -> Tensor:
         """[classes]: the mean, then each structure's, which is NaN if rightly found nowhere."""

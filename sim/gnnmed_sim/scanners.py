@@ -27,11 +27,12 @@ class Scanner:
         low = float(values.min())
         span = float(np.percentile(values, 99.5)) - low or 1.0
         image = ((values - low) / span) ** self.gamma
-        for axis, tilt in zip(np.indices(values.shape[1:], sparse=True), self.tilt, strict=False):
+        axes = np.ix_(*map(np.arange, values.shape[1:]))
+        for axis, tilt in zip(axes, self.tilt, strict=False):
             image *= 1 + tilt * (2 * axis / axis.size - 1)
-        seed = int.from_bytes(hashlib.sha256(np.ascontiguousarray(values)).digest())
+        seed = int.from_bytes(hashlib.sha256(values.tobytes()).digest())
         image += self.noise * np.random.default_rng(seed).standard_normal(image.shape, np.float32)
-        return low + image * (self.gain * span)
+        return (low + image * (self.gain * span)).astype(np.float32)
 
 
 def scanners(options: Partition) -> dict[str, Scanner]:

@@ -1,0 +1,22 @@
+"""`gnnmed site refine`"""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+app = typer.Typer()
+
+
+@app.command()
+def refine(
+    image: Annotated[Path, Argument(help="A volume, a DICOM folder or a picture.")],
+    segmentation: Annotated[Path, Argument(help="Any model's label map, or its probabilities.")],
+    out: Annotated[Path, Option(help="The folder for the new label map and its uncertainty.")],
+) -> None:
+    """Relabel the uncertain voxels of one segmentation from its confident ones."""
+    from gnnmed_client.refining import refine_file
+
+    changed, written = refine_file(image, segmentation, out)
+    typer.echo(f"Relabelled {changed:,} voxels. Wrote {' and '.join(map(str, written))}.")
