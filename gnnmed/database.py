@@ -36,14 +36,20 @@ class Database:
             raise InputError(rule, file=path, mend="Upgrade gnnmed.")
 
     @classmethod
-    def create(cls, path: Path) -> Self:
+    def create(cls, path: Path, *, throwaway: bool = False) -> Self:
+        """A `throwaway` database ends with its simulation, so it does not wait for the disk."""
         path.touch(mode=0o600, exist_ok=False)
         with closing(sqlite3.connect(path, isolation_level=None)) as db:
+            if throwaway:
+                db.execute("PRAGMA synchronous = OFF")
             db.execute("PRAGMA journal_mode = WAL")
             db.executescript(f"BEGIN; {cls.SCHEMA} PRAGMA user_version = {cls.VERSION};")
             cls.furnish(db)
             db.execute("COMMIT")
-        return cls(path)
+        database = cls(path)
+        if throwaway:
+            database.rows("PRAGMA synchronous = OFF")
+        return database
 
     @staticmethod
     def furnish(db: sqlite3.Connection) -> None:

@@ -1,8 +1,9 @@
 """Runs a computation over a site's patients, so that one patient's failure touches no other."""
 
 import logging
+from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Sequence
-from typing import TypeVar
+from typing import ClassVar, TypeVar
 
 import torch
 from torch import Tensor
@@ -18,8 +19,28 @@ Group = tuple[Patient, ...]
 
 log = logging.getLogger("gnnmed.site")
 
-_MOST_KEPT = 1 << 30
-"""Bytes of prepared graphs to hold between rounds. The rest is read again each time."""
+_MOST_BUILT, _MOST_PREPARED = 1 << 28, 1 << 30
+"""Bytes of graphs that a process holds between rounds. The rest is read again each time."""
+
+
+class _Shelf:
+    """Chunks kept in memory. Shelves with one limit share it, however many sites are simulated."""
+
+    _used: ClassVar[Counter[int]] = Counter()
+
+    def __init__(self, limit: int) -> None:
+        self.chunks: dict[Group, Chunk] = {}
+        self._limit, self._held = limit, 0
+
+    def offer(self, group: Group, chunk: Chunk) -> Chunk:
+        if self._used[self._limit] + (size := chunk.nbytes) <= self._limit:
+            self.chunks[group] = chunk
+            self._held += size
+            self._used[self._limit] += size
+        return chunk
+
+    def __del__(self) -> None:
+        self._used[self._limit] -= self._held
 
 
 class Workbench:
@@ -30,9 +51,8 @@ class Workbench:
         self._parts: dict[Part, list[Patient]] = {part: [] for part in PARTS}
         for patient in patients:
             self._parts[part_of(patient.id)].append(patient)
-        self._kept: dict[Group, Chunk] = {}
-        self._kept_bytes = 0
-        self._kept_for: list[Tensor] = []
+        self._built, self._prepared = _Shelf(_MOST_BUILT), _Shelf(_MOST_PREPARED)
+        self._prepared_for: list[Tensor] = []
 
     def run(
         self,
@@ -68,22 +88,20 @@ class Workbench:
         ]
 
     def _chunk(self, group: Group, prepared: bool) -> Chunk:
-        if prepared and group in self._kept:
-            return self._kept[group]
-        chunk = load_chunk(group, dense=self._network.layout.dense)
-        if prepared:
-            chunk = Chunk(group, self._network.prepare(chunk.graphs), chunk.owner)
-            if self._kept_bytes + chunk.nbytes <= _MOST_KEPT:
-                self._kept[group] = chunk
-                self._kept_bytes += chunk.nbytes
-        return chunk
+        shelf = self._prepared if prepared else self._built
+        if group in shelf.chunks:
+            return shelf.chunks[group]
+        if not prepared:
+            return shelf.offer(group, load_chunk(group, dense=self._network.layout.dense))
+        built = self._chunk(group, prepared=False)
+        return shelf.offer(group, Chunk(group, self._network.prepare(built.graphs), built.owner))
 
     def _forget_if_stale(self) -> None:
         """Prepared graphs depend on the network's buffers and on nothing else."""
         buffers = list(self._network.buffers())
-        if len(buffers) != len(self._kept_for) or not all(
-            map(torch.equal, buffers, self._kept_for)
+        if len(buffers) != len(self._prepared_for) or not all(
+            map(torch.equal, buffers, self._prepared_for)
         ):
-            self._kept, self._kept_bytes = {}, 0
-            self._kept_for = [buffer.clone() for buffer in buffers]
+            self._prepared = _Shelf(_MOST_PREPARED)
+            self._prepared_for = [buffer.clone() for buffer in buffers]
             meet(self._network, [patient for part in self._parts.values() for patient in part])

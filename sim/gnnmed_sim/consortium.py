@@ -78,7 +78,7 @@ class Consortium:
             keep_public_file(folder, file.name, file.path.read_bytes())
         self.doors: dict[int, Door] = {}
         for node, (site, masker) in enumerate(maskers.items(), _FIRST_NODE):
-            ledger = Ledger.create(folder / f"{node}.sqlite")
+            ledger = Ledger.create(folder / f"{node}.sqlite", throwaway=True)
             approve(ledger, self.agreement, held[site], lifetime=Budget(math.inf, 1))
             random = None if seed is None else SecretRandom(self._key("noise", site))
             self.doors[node] = door(site, ledger, masker, folder, random=random)
@@ -116,4 +116,5 @@ class Consortium:
     def __exit__(self, *exception: object) -> None:
         for door in self.doors.values():
             door.ledger.close()
+        self.doors.clear()  # Frees their graphs now, not at the next collection of cycles.
         self._folder.cleanup()
