@@ -9,20 +9,23 @@ so, and the commands that return at once run inside the test.
 import json
 import multiprocessing
 import os
+import signal
+import sys
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from unittest.mock import patch
 
+import psutil
+
 from gnnmed.cli import main
 from gnnmed.link.wire import OVER
+from gnnmed_server import supervisor, worker
 from gnnmed_sim.processes import COORDINATOR, LocalFederation, deal, places_in, until
 from support import command
 
 _FORKS = multiprocessing.get_context("forkserver")
-_FORKS.set_forkserver_preload(
-    ["gnnmed_client.runner", "gnnmed_server.worker", "gnnmed_server.supervisor", "torch._dynamo"]
-)
+_FORKS.set_forkserver_preload(["preloaded"])
 
 
 class Process:
@@ -30,15 +33,16 @@ class Process:
 
     def __init__(self, work, *arguments):
         self._process = _FORKS.Process(target=work, args=arguments)
-        self._process.start()
+        with patch.dict(os.environ, PYTHONPATH=os.pathsep.join(sys.path)):
+            self._process.start()
         self.pid, self.kill, self.wait = self._process.pid, self._process.kill, self._process.join
 
     def poll(self):
         return self._process.exitcode
 
 
-class _Study:
-    """Forked before the coordinator starts gRPC, which does not survive a fork."""
+class _Studies:
+    """Starts studies' processes. Forked before the coordinator starts gRPC, which does not survive a fork."""
 
     def __init__(self):
         self._pipe, theirs = multiprocessing.Pipe()
@@ -47,10 +51,6 @@ class _Study:
             self._serve(theirs)
 
     def _serve(self, pipe):
-        import signal
-
-        from gnnmed_server import worker
-
         signal.signal(signal.SIGCHLD, signal.SIG_IGN)
         try:
             while True:
@@ -64,8 +64,6 @@ class _Study:
             os._exit(0)
 
     def start(self, coordinator, digest, end):
-        import psutil
-
         self._pipe.send((str(coordinator.folder), digest, end))
         process = psutil.Process(self._pipe.recv())
         process.poll = lambda: None if process.is_running() else 0
@@ -81,9 +79,7 @@ def _run(arguments, environment, log, prepare):
     for standard in (1, 2):
         os.dup2(stream, standard)
     if arguments[0] == "server":
-        from gnnmed_server import supervisor
-
-        supervisor.Supervisor = partial(supervisor.Supervisor, start=_Study().start)
+        supervisor.Supervisor = partial(supervisor.Supervisor, start=_Studies().start)
     if prepare:
         prepare(arguments)
     main(arguments)

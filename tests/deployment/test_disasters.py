@@ -114,7 +114,7 @@ def test_a_folder_that_is_rolled_back_releases_nothing(tapped, data, witness):
     until(lambda: not run.status(digest)["roster"][0]["connected"])
     roll_back("copy")
     run.start("site1")
-    waits_for(run, digest, "site1: the study is not approved")
+    waits_for(run, digest, "the study is not approved")
     assert run.noted("site1", "sent") == sent
     assert "rolled back" in (run.folder / "site1.log").read_text()
     assert run.ask("site1", "budget")["reserved"]["epsilon"] == 3

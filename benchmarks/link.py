@@ -1,0 +1,107 @@
+"""How long a training round takes between real processes, over TLS on loopback.
+
+    python benchmarks/link.py stock   three sites: gnnmed's link beside stock SuperNodes
+    python benchmarks/link.py wide    20 sites and 100,000 weights
+    python benchmarks/link.py large   three sites and a model of 100 MB
+
+A round is a roll call and a release, with noise, masks, ledgers and the checkpoint. Sites have few
+patients, so that the time is the federation's and not the model's.
+"""
+
+import statistics
+import sys
+import tempfile
+import time
+from itertools import pairwise
+from pathlib import Path
+
+sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
+
+from deployed import COORDINATOR, deployed, until
+from engines import Engine, isolated, raise_loopback
+from gnnmed.network import Network
+from gnnmed.study import load_study
+from gnnmed_server.coordinator import Coordinator
+from scenarios.connectomes import write_connectomes
+
+# No stage comes before training but the count.
+PLAIN = ["model.kind=linear", "graph.scaling=none", "adaptation.profile=0"]
+
+
+def seconds_a_round(run, digest, rounds):
+    """The median over `rounds` rounds of training, after one to warm up."""
+    register, starts = Coordinator(run.home(COORDINATOR)).register, {}
+
+    def enough():
+        sql = "SELECT round, detail, state FROM studies WHERE digest = ?"
+        ((number, query, state),) = register.rows(sql, digest)
+        assert state != "failed", query
+        if query == "gradient":
+            starts.setdefault(number, time.perf_counter())
+        return len(starts) >= rounds + 2
+
+    until(enough, 1800, pause=0.004)
+    seen = list(starts.items())[1:]
+    return statistics.median((t - s) / (n - m) for (m, s), (n, t) in pairwise(seen))
+
+
+def approved(run, study, settings, *options):
+    digest = run.submit(study, *options, *(word for s in settings for word in ("--set", s)))
+    run.approve(digest)
+    return digest
+
+
+def federation(folder, sites, **synthesis):
+    write_connectomes(folder / "data", sites=sites, patients=4 * sites, **synthesis)
+    study = folder / "data/study.toml"
+    return study, deployed(folder, study, folder / "data/cohort.toml", sites=sites)
+
+
+def stock(folder):
+    raise_loopback()
+    (study, made), settings = federation(folder, 3), [*PLAIN, "training.steps=1000"]
+    with made as run:
+        run.start(*run.sites)
+        digest = approved(run, study, settings)
+        own = seconds_a_round(run, digest, 100)
+        run.do(COORDINATOR, "cancel", digest)
+        print(f"gnnmed's link: {own:.4f} s a round", flush=True)
+        digest = approved(run, study, settings, "--flower")
+        Engine(run).on_supernodes(digest)
+        theirs = seconds_a_round(run, digest, 2)
+        print(f"stock SuperNodes: {theirs:.1f} s a round, {theirs / own:.0f} times as long")
+
+
+def wide(folder):
+    (study, made), settings = federation(folder, 20, regions=448), [*PLAIN, "training.steps=1000"]
+    weights = Network(load_study(study, settings=settings)).size
+    with made as run:
+        run.start(*run.sites)
+        seconds = seconds_a_round(run, approved(run, study, settings), 30)
+    print(f"20 sites, {weights:,} weights: {seconds:.3f} s a round")
+
+
+def large(folder):
+    study, made = federation(folder, 3, regions=1000)
+    classes = ["control", "case", *(f"class{at}" for at in range(49))]
+    settings = [*PLAIN, "training.steps=3", f"target.classes={classes}", "explanation.group=false"]
+    with made as run:
+        run.start(*run.sites)
+        digest = approved(run, study, settings)
+        seconds = seconds_a_round(run, digest, 1)
+        run.finish(digest, 1800)
+        models = [run.home(site) / "studies" / digest / "model.safetensors" for site in run.sites]
+        until(lambda: all(model.exists() for model in models))
+        size = min(model.stat().st_size for model in models)
+    print(f"Three sites each received a model of {size / 1e6:.0f} MB: {seconds:.1f} s a round")
+
+
+if __name__ == "__main__":
+    match sys.argv[1:]:
+        case ["stock"]:
+            sys.exit(isolated(__file__, "stock", "isolated").returncode)
+        case ["stock", "isolated"] | ["wide"] | ["large"]:
+            with tempfile.TemporaryDirectory() as scratch:
+                {"stock": stock, "wide": wide, "large": large}[sys.argv[1]](Path(scratch))
+        case _:
+            sys.exit(__doc__)
