@@ -42,7 +42,7 @@ class Process:
 
 
 class _Studies:
-    """Starts studies' processes. Forked before the coordinator starts gRPC, which does not survive a fork."""
+    """Starts studies' processes. It forks before gRPC starts, which would not survive that."""
 
     def __init__(self):
         self._pipe, theirs = multiprocessing.Pipe()
