@@ -10,7 +10,7 @@ from pathlib import Path
 import gnnmed
 
 _OWN = ("app.py", "approval.py", "door.py", "ledger.py", "workbench.py")
-_ASIDE = {"cli.py", "commands", "console.py", "link", "readers", "report"}
+_ASIDE = {"cli.py", "commands", "console.py", "readers", "report"}
 """Parts of the library that play no part between approved records and a reply."""
 _LIBRARIES = ("cryptography", "numpy", "opacus", "scipy", "torch", "torch-geometric")
 
@@ -38,7 +38,8 @@ def is_installed(approved: str) -> bool:
 def _plugin_classes(study: object) -> Iterator[type]:
     for part in vars(study).values():
         if getattr(part, "plugin", False):
-            yield from type(part).__mro__
+            for cls in type(part).__mro__:  # A plain torch module is held by a class made for it.
+                yield from (cls, *filter(inspect.isclass, vars(cls).values()))
 
 
 @cache

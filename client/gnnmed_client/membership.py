@@ -55,7 +55,7 @@ def _dial(site: Site, address: str, authority: str, credential: str) -> Iterator
         raise
 
 
-def join(site: Site, path: Path) -> wire.Invitation:
+def join(site: Site, path: Path, *, move: bool = False) -> wire.Invitation:
     try:
         with path.open("rb") as stream:
             content = stream.read(_LARGEST_INVITATION).decode("utf-8-sig")
@@ -69,6 +69,9 @@ def join(site: Site, path: Path) -> wire.Invitation:
     if invitation.site != site.name:
         rule = f"The invitation is for {invitation.site}, and this site is {site.name}."
         raise InputError(rule, file=path, mend="Ask for one in this site's name.")
+    if (earlier := link_of(site)) and earlier["authority"] != invitation.authority and not move:
+        rule = f"The invitation is not from this site's coordinator, at {earlier['address']}."
+        raise InputError(rule, file=path, mend="If the consortium has a new one, pass --move.")
     link = {"address": invitation.address, "authority": invitation.authority}
     with _dial(site, invitation.address, invitation.authority, invitation.credential) as line:
         _enrol(site, line)

@@ -115,7 +115,7 @@ class Attendance:
             ]
             if len(present) < quorum:
                 listing = "; ".join(f"{site}: {why}" for site, why in absent.items())
-                why = f"Only {len(present)} sites are ready; the quorum is {quorum}. {listing}."
+                why = f"Sites ready: {len(present)}; the quorum is {quorum}. {listing}."
                 if waited >= limit:
                     raise StudyError(why)
                 watch.waiting(why)

@@ -1,6 +1,5 @@
 """The training rounds."""
 
-import logging
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import replace
@@ -18,8 +17,6 @@ from gnnmed.strategies.base import Updates
 from gnnmed.training import Recipe
 from gnnmed_server.adaptation import refresh_states
 from gnnmed_server.federation import Federation, RoundLost
-
-log = logging.getLogger("gnnmed.coordinator")
 
 
 def train(
@@ -72,8 +69,7 @@ def _descend(
             total = federation.ask(
                 query, clip=recipe.clip, fraction=1 / recipe.steps, arguments=arguments
             )
-        except RoundLost as lost:
-            log.warning("%s", lost)
+        except RoundLost:
             continue
         present = patients * len(total.sites) / sites
         noise = total.noise * math.sqrt(local_steps)

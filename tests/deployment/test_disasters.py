@@ -65,7 +65,7 @@ def test_two_studies_run_side_by_side_on_their_own_rosters(run):
     assert [run.ask(site, "budget")["reserved"]["epsilon"] for site in run.sites] == [3, 6, 3]
 
 
-def test_a_full_disk_sends_nothing_and_a_withdrawn_approval_stops_the_study(tapped, data):
+def test_a_full_disk_a_withdrawn_patient_and_a_withdrawn_approval_mid_study(tapped, data):
     run = tapped
     run.start(*run.sites)
     digest = run.submit(data / "study.toml", *LONG)
@@ -80,6 +80,12 @@ def test_a_full_disk_sends_nothing_and_a_withdrawn_approval_stops_the_study(tapp
     resource.prlimit(pid, resource.RLIMIT_FSIZE, (unlimited, unlimited))
     until(lambda: run.status(digest)["round"] > held + 3)
     run.check("site1")
+
+    assert run.ask("site3", "withdraw", "p00003")["studies"][0]["releases_made"] > held
+    held = run.status(digest)["round"]
+    until(lambda: run.status(digest)["round"] > held + 3)
+    assert len(list(run.home("site3").glob("studies/*/records/*"))) == 11
+    assert "lost" not in run.events()
 
     assert "stays spent" in run.do("site2", "reject", digest)
     sent = run.ask("site2", "verify")["releases"]

@@ -150,7 +150,7 @@ def test_without_a_quorum_a_study_waits_and_says_why(small):
     with pytest.raises(StudyError, match="the quorum is 2"):
         outcome(small, away)
     assert not outcome(small, away, patient=True, waiting=reasons.append).released["lost_rounds"]
-    assert "Only 1 sites are ready" in reasons[0] and "site3: not connected" in reasons[0]
+    assert "Sites ready: 1;" in reasons[0] and "site3: not connected" in reasons[0]
 
 
 def test_a_node_cannot_take_the_name_of_another(small):

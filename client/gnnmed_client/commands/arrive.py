@@ -32,6 +32,7 @@ def init(
 @app.command()
 def join(
     invitation: Annotated[Path, Argument(help="The file from `gnnmed server invite`.")],
+    move: Annotated[bool, Option("--move", help="Leave the present coordinator.")] = False,
     home: SiteHome = HOME,
 ) -> None:
     """Trade an invitation for a certificate. The keys stay here."""
@@ -39,7 +40,7 @@ def join(
     from gnnmed_client import membership
     from gnnmed_client.site import Site
 
-    used = membership.join(Site(home), invitation)
+    used = membership.join(Site(home), invitation, move=move)
     say(f"Joined {used.address}, whose authority is {fingerprint(used.authority)}.")
 
 
