@@ -72,7 +72,9 @@ def read_toml(path: Path) -> dict[str, Any]:
     except UnicodeDecodeError:
         raise InputError("This is not UTF-8 text.", file=path, mend="Save it as UTF-8.") from None
     except tomllib.TOMLDecodeError as error:
-        raise InputError(f"This is not valid TOML: {error}.", file=path) from None
+        pasted = re.search("[\u00a0“”‘’]", path.read_text(encoding="utf-8-sig"))
+        mend = "Retype any curly quotation marks or no-break spaces as plain ones." * bool(pasted)
+        raise InputError(f"This is not valid TOML: {error}.", file=path, mend=mend) from None
 
 
 def override(data: dict[str, Any], setting: str) -> None:

@@ -71,7 +71,8 @@ class Survey:
     def _translation(self, name: str) -> Translation:
         if name not in self._translations:
             plain = Column.model_validate({"from": name})
-            column = self._options.columns.get(name, plain)
+            alike = (each for key, each in self._options.columns.items() if fold(key) == fold(name))
+            column = self._options.columns.get(name) or next(alike, plain)
             missing, folder = self._options.missing, self._cohort.folder
             self._translations[name] = Translation(name, column, missing, folder)
         return self._translations[name]

@@ -46,7 +46,7 @@ _SCORE, _CORRECTION = 0.25, 0.4
 
 class Population(Architecture):
     links: list[str] = []
-    """The variables that join patients. By default, all."""
+    """The variables that join patients. By default `age` and `sex`, or with neither, all."""
     bands: int = Field(4, ge=2, le=MOST_GROUPS)
     """Into how many a variable's range is cut."""
     neighbours: Literal["prototypes", "patients"] | None = None
@@ -56,6 +56,10 @@ class Population(Architecture):
     order: int = Field(2, ge=1, le=8)
     hidden: int = Field(16, ge=1, le=1024)
     layers: int = Field(1, ge=0, le=8)
+
+    def linked(self, layout: Layout) -> list[str]:
+        usual = [name for name in layout.variables if name.casefold() in ("age", "sex")]
+        return list(dict.fromkeys(self.links)) or usual or list(layout.variables)
 
     def local(self, layout: Layout) -> bool:
         return not layout.private and self.neighbours != "prototypes"
@@ -73,7 +77,7 @@ class Population(Architecture):
                 raise ValueError(
                     f'model.links: "{name}" is no variable. {nearest(name, variables)}'
                 )
-        links = [variables[name] for name in self.links or variables]
+        links = [variables[name] for name in self.linked(layout)]
         groups = math.prod(len(link.categories or range(self.bands)) for link in links)
         if groups > MOST_GROUPS:
             raise ValueError(
@@ -123,8 +127,7 @@ class PopulationModel(Model):
     def __init__(self, options: Population, layout: Layout, outputs: int) -> None:
         super().__init__()
         self.options = options
-        links = options.links or list(layout.variables)
-        self.phenotypes = Phenotypes(layout.variables, links, options.bands)
+        self.phenotypes = Phenotypes(layout.variables, options.linked(layout), options.bands)
         described, encoded = self.set_up(layout)
         self.bank = Bank(self.phenotypes.cells, described, local=options.local(layout))
         signs = torch.randint(2, (encoded,), generator=torch.Generator().manual_seed(0)) * 2.0 - 1

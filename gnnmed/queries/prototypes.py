@@ -28,7 +28,7 @@ class Prototypes(Groundwork):
         model = study.model
         if not isinstance(model, Population) or model.local(study.layout) or not model.edges:
             return None
-        links = ", ".join(model.links or study.variables)
+        links = ", ".join(model.linked(study.layout))
         return Claim(f"The mean features of patients, grouped by {links}", ("train",), share=0.08)
 
     @property

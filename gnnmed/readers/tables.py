@@ -2,9 +2,6 @@
 
 import csv
 import io
-import warnings
-import zipfile
-import zlib
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field
@@ -13,10 +10,11 @@ from pathlib import Path
 
 from pydantic import ConfigDict, Field
 
-from gnnmed.errors import InputError, InputErrors, nearest
+from gnnmed.errors import InputError, InputErrors
 from gnnmed.options import Options
 from gnnmed.readers.archives import in_archive, read_array
 from gnnmed.readers.cells import Mark, decimal_marks, fold, plain_number, reads_two_ways, tidy
+from gnnmed.readers.workbooks import unpacked_size, workbook_lines
 
 MOST_BYTES = 512 << 20
 MOST_ROWS = 2_000_000
@@ -72,7 +70,7 @@ def read_table(
     """
     saved = saved or Saved()
     try:
-        unread, separator = _lines(path, saved)
+        unread, separator = _lines(path, saved, wanted)
         lines = _filled(unread, path)
         first = list(islice(lines, _LOOK_AHEAD))
         start = 0 if saved.header or not first else _header_position(first, wanted) + 1
@@ -94,28 +92,25 @@ def read_table(
     return table
 
 
-def _lines(path: Path, saved: Saved) -> tuple[Iterator[Line], str]:
+def _lines(path: Path, saved: Saved, wanted: Collection[str]) -> tuple[Iterator[Line], str]:
     """The numbered rows, and what separates their cells."""
     if in_archive(path):
         if not saved.header:
             mend = 'Name them in the cohort file: say, header = ["label"].'
             raise InputError("The columns of an array have no names.", file=path, mend=mend)
         return ((n, [str(v) for v in row.flat]) for n, row in enumerate(read_array(path), 1)), ""
-    _check_size(path.stat().st_size, path)
-    if path.suffix.lower() in (".xlsx", ".xlsm"):
-        return _workbook_lines(path, saved.sheet), ""
+    workbook = path.suffix.lower() in (".xlsx", ".xlsm")
+    if (size := unpacked_size(path) if workbook else path.stat().st_size) > MOST_BYTES:
+        rule = f"The table takes {size >> 20:,} MiB; the limit is {MOST_BYTES >> 20} MiB."
+        raise InputError(rule, file=path, mend="Export only the columns that the study needs.")
+    if workbook:
+        return workbook_lines(path, saved.sheet, wanted), ""
     if path.suffix.lower() in (".xls", ".ods", ".numbers", ".sav", ".dta", ".npz"):
         mend = "Save it as .csv or .xlsx. An array of an .npz is named as in data.npz/labels."
         raise InputError(f"A table cannot be a {path.suffix} file.", file=path, mend=mend)
     text = _text(path, saved.encoding)
     separator = max("\t;|,", key=lambda separator: _regularity(text[: 1 << 20], separator))
     return _text_lines(text, separator, path), separator
-
-
-def _check_size(size: int, path: Path) -> None:
-    if size > MOST_BYTES:
-        rule = f"The table takes {size >> 20:,} MiB; the limit is {MOST_BYTES >> 20} MiB."
-        raise InputError(rule, file=path, mend="Export only the columns that the study needs.")
 
 
 def _text(path: Path, encoding: str) -> str:
@@ -157,44 +152,6 @@ def _regularity(text: str, separator: str) -> int:
     if widths[1] > widths.total() * 0.9:
         return int(separator == ",")
     return max((count for width, count in widths.items() if width > 1), default=0)
-
-
-def _workbook_lines(path: Path, sheet: str | None) -> Iterator[Line]:
-    import openpyxl
-
-    try:
-        with zipfile.ZipFile(path) as parts:
-            _check_size(sum(part.file_size for part in parts.infolist()), path)
-        with path.open("rb") as stream, warnings.catch_warnings(action="ignore"):
-            book = openpyxl.load_workbook(stream, read_only=True, data_only=True)
-            sheets = {page.title: page for page in book.worksheets}
-            for page in sheets.values():
-                page.reset_dimensions()
-            filled = [name for name, page in sheets.items() if any(map(any, page.values))]
-            if sheet is None and len(filled) > 1:
-                mend = f'Name one in the cohort file: say, sheet = "{filled[0]}".'
-                rule = f"The workbook has several sheets: {', '.join(filled)}."
-                raise InputError(rule, file=path, mend=mend)
-            if sheet is not None and sheet not in sheets:
-                raise InputError(f'It has no sheet "{sheet}". {nearest(sheet, sheets)}', file=path)
-            width = 0
-            for number, row in enumerate(sheets[sheet or (filled or list(sheets))[0]].rows, 1):
-                cells = [_shown(cell.value, cell.number_format) for cell in row]
-                width = max(width, len(cells))
-                yield number, cells + [""] * (width - len(cells))
-    except (zipfile.BadZipFile, zlib.error, LookupError, SyntaxError, ValueError, TypeError):
-        raise InputError(
-            "This is not a whole workbook.", file=path, mend="Save it again."
-        ) from None
-
-
-def _shown(value: object, style: str | None) -> str:
-    if isinstance(value, bool) or not isinstance(value, int | float):
-        return "" if value is None else str(value)
-    if value != int(value):
-        return f"{value:.15g}" + "0" * reads_two_ways(f"{value:.15g}")
-    # An id such as 007 is often the number 7 in the format 000.
-    return str(int(value)).zfill(len(style) if style and set(style) == {"0"} else 0)
 
 
 def _filled(lines: Iterable[Line], path: Path) -> Iterator[Line]:

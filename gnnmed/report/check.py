@@ -119,7 +119,7 @@ def _rows_figure(study: Study, patients: Sequence[Patient]) -> Figure:
 @as_svg
 def _population_figure(study: Study, model: Population, patients: Sequence[Patient]) -> Figure:
     graphs = load_chunk(patients, dense=True).graphs
-    phenotypes = Phenotypes(study.variables, model.links or list(study.variables), model.bands)
+    phenotypes = Phenotypes(study.variables, model.linked(study.layout), model.bands)
     groups = phenotypes.membership(phenotypes(graphs.variables)).argmax(1)
     places = _plane(graphs.x.flatten(1))
     figure = Figure(figsize=(7, 5), layout="constrained")
