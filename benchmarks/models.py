@@ -21,7 +21,7 @@ from scipy.cluster.hierarchy import cut_tree, ward
 
 from gnnmed.files import write_whole
 from gnnmed.readers.arrays import read_matrix
-from gnnmed.readers.atlas import region_centres
+from gnnmed.study import load_study
 from gnnmed_sim.folds import all_predictions, run_fold, split_studies
 from gnnmed_sim.rehearsal import Rehearsal
 
@@ -77,7 +77,8 @@ TRIALS = {
 
 def with_coarse_atlas(data, scratch):
     """An ABIDE cohort file that also has a coarse atlas: CC200's regions, merged by distance."""
-    merged = cut_tree(ward(region_centres(data / "atlas/CC200.nii.gz")), COARSE)[:, 0]
+    centres = load_study(EXAMPLES / "abide/study.toml", data=data).layout.positions
+    merged = cut_tree(ward(centres), COARSE)[:, 0]
     for path in (data / "rois_cc200").iterdir():
         np.save(scratch / f"{path.stem}.npy", read_matrix(path).values @ np.eye(COARSE)[merged])
     fine = '"rois_cc200/{FILE_ID}_rois_cc200.1D"'
