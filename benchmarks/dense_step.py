@@ -39,7 +39,7 @@ TEMPORAL = {19: (128, 5), 116: (32, 5), 200: (16, 5), 400: (8, 5)}
 
 
 class Stock(nn.Module):
-    """A copy of a gnnmed model, for one patient. `ours` gives its weights in gnnmed's order."""
+    """A copy of a gnnmed model, made of stock layers, for one patient."""
 
     def __init__(self, model, sparse):
         super().__init__()
@@ -59,7 +59,7 @@ class Stock(nn.Module):
 class GCN(Stock):
     def __init__(self, model, sparse):
         super().__init__(model, sparse)
-        self.layers = nn.ModuleList(self.gcn(layer) for layer, *_ in model.stack)
+        self.layers = nn.ModuleList(self.gcn(layer) for layer in model.stack.layers)
 
     def forward(self, x, *graph):
         for layer in self.layers:
@@ -71,7 +71,7 @@ class GAT(Stock):
     def __init__(self, model, sparse):
         super().__init__(model, sparse)
         self.layers = nn.ModuleList()
-        for ours, *_ in model.stack:
+        for ours in model.stack.layers:
             sizes = ours.project.in_features, ours.outputs // ours.heads, ours.heads
             layer = (
                 pyg.GATConv(*sizes, add_self_loops=False) if sparse else pyg.DenseGATConv(*sizes)

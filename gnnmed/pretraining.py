@@ -15,6 +15,7 @@ from torch_geometric.data import Data
 from gnnmed.graphs.base import Layout
 from gnnmed.layers.adjacency import identity_like
 from gnnmed.layers.weights import linear
+from gnnmed.models.base import Model
 from gnnmed.models.stacked import StackedModel
 from gnnmed.options import Options
 from gnnmed.training import Recipe
@@ -30,7 +31,7 @@ class Pretext(nn.Module):
         super().__init__()
         self.nodes = layout.shape[0]
 
-    def prepare(self, model: StackedModel, graphs: Data) -> None:
+    def prepare(self, model: Model, graphs: Data) -> None:
         """Add what `forward` needs to graphs that the model has not yet prepared."""
 
 
@@ -44,7 +45,7 @@ class AutoEncoder(Pretext):
         super().__init__(layout, width)
         self.embed, self.decode = linear(width, width), linear(width, layout.features)
 
-    def prepare(self, model: StackedModel, graphs: Data) -> None:
+    def prepare(self, model: Model, graphs: Data) -> None:
         graphs.features, graphs.joined = graphs.x, graphs.adj != 0
 
     def forward(self, model: StackedModel, graphs: Data) -> Tensor:
@@ -70,7 +71,7 @@ class Infomax(Pretext):
         self.compare = linear(width, width, bias=False)
         self.order = np.random.RandomState(0).permutation(self.nodes).tolist()
 
-    def prepare(self, model: StackedModel, graphs: Data) -> None:
+    def prepare(self, model: Model, graphs: Data) -> None:
         graphs.shuffled = model.prepare(Data(x=graphs.x[:, self.order], adj=graphs.adj)).x
 
     def forward(self, model: StackedModel, graphs: Data) -> Tensor:

@@ -95,9 +95,8 @@ class Registry(Generic[K]):
             raise ValueError(f'The plug-in "{name}" is not a subclass of {wanted}.')
         if missing := getattr(cls, "__abstractmethods__", None):
             raise ValueError(f'The plug-in "{name}" does not define {", ".join(sorted(missing))}.')
-        named: Any = create_model(cls.__name__, __base__=cls, kind=(str, name))
-        named.plugin = True
-        self._plugins[name] = named
+        self._plugins[name] = create_model(cls.__name__, __base__=cls, kind=(str, name))
+        self._plugins[name].plugin = True
 
 
 def plugins_in(value: object) -> Iterator[str]:

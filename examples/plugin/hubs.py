@@ -2,7 +2,7 @@
 
 import torch
 from torch_geometric.data import Data
-from torch_geometric.nn import GraphConv, global_mean_pool
+from torch_geometric.nn import GraphConv, global_max_pool
 
 from gnnmed.graphs.base import Builder, Layout
 from gnnmed.graphs.connectivity import correlation
@@ -21,7 +21,7 @@ class HubNet(torch.nn.Module):
     def forward(self, x, edge_index, edge_weight, batch):
         x = self.first(x, edge_index, edge_weight).relu()
         x = self.second(x, edge_index, edge_weight).relu()
-        return self.last(global_mean_pool(x, batch))
+        return self.last(global_max_pool(x, batch))
 
 
 class PositiveTies(Builder):

@@ -49,5 +49,5 @@ class Resolutions(Views):
             if len(labels) != len(coarse):
                 raise record.error(f"There are {len(coarse)} coarse cases and {len(labels)} fine.")
             for case, label in zip(coarse, labels, strict=True):
-                case.y = label.x[*torch.triu_indices(*label.x.shape, 1)]
+                case.y = label.x[torch.ones_like(label.x).triu(1).bool()]
         return coarse

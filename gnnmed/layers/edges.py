@@ -8,8 +8,6 @@ from torch import Tensor
 from torch.nn import functional
 
 _FEW_NODES = 64
-_SPARSE = 0.2
-"""The share of a matrix's entries below which a list of them is the faster to multiply by."""
 
 
 class Edges:
@@ -64,11 +62,13 @@ class Edges:
 
 
 def compressed(operator: Tensor, cases: int) -> Tensor | Edges:
-    """A fixed operator in the form that is the faster to propagate over."""
+    """A fixed operator in the form that is usually the faster to propagate over.
+
+    The choice ignores how many edges there are, or one patient would sway another's rounding.
+    """
     if operator.requires_grad or operator.shape[-1] <= _FEW_NODES:
         return operator
-    sparse = operator.count_nonzero() < _SPARSE * operator.numel()
-    return Edges(operator.expand(cases, -1, -1)) if sparse else operator
+    return Edges(operator.expand(cases, -1, -1))
 
 
 def _bags(x: Tensor, index: Tensor, starts: Tensor, weights: Tensor) -> Tensor:

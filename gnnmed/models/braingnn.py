@@ -82,7 +82,8 @@ class BrainGNNModel(OpeningModel):
         self.head = Head(2 * width * options.layers, outputs)
 
     def forward(self, graphs: Data) -> tuple[Tensor, Tensor]:
-        x, adj, pooled, scores = graphs.x, graphs.adj, [], []
+        x, adj, scores = graphs.x, graphs.adj, []
+        pooled: list[Tensor] = []
         regions = torch.arange(x.shape[1], device=x.device).expand(len(x), -1)
         penalty = x.new_zeros(len(x))
         for layer, project in zip([self.first, *self.later], self.scores, strict=True):

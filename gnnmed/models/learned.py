@@ -41,7 +41,8 @@ class LearnedModel(StackedModel):
         return self._over(self.adjacency(graphs.x), graphs.x)
 
     def _over(self, adj: Tensor, x: Tensor) -> Tensor:
-        return self.stack(*self.inputs(x, adj if self.edges else 0 * adj))
+        x, adj = self.whole(x, adj if self.edges else 0 * adj)
+        return self.stack(x, self.stack.first.operator(adj, len(x)), gathered=False)
 
     def forward(self, graphs: Data) -> tuple[Tensor, Tensor]:  # type: ignore[override]
         adj = self.adjacency(graphs.x)

@@ -1,7 +1,6 @@
 """What the deep models share: their options, and a stack of convolutions under a read-out."""
 
 from abc import abstractmethod
-from collections.abc import Callable
 from typing import Any, ClassVar
 
 import torch
@@ -40,7 +39,7 @@ class Temporal(Deep):
 class Stacked(Deep):
     """A subclass says which convolution to stack."""
 
-    activation: ClassVar[Callable[[], nn.Module]] = nn.ReLU
+    activation: ClassVar[type[nn.Module]] = nn.ReLU
     every_layer: ClassVar[bool] = False
     """Whether the read-out takes the states of all layers, or of the last."""
 
@@ -55,30 +54,31 @@ class Stacked(Deep):
         return StackedModel(self, layout, outputs)
 
 
-class Stack(nn.ModuleList):
+class Stack(nn.Module):
     """Convolutions, each followed by the activation and dropout."""
 
     def __init__(self, options: Stacked, inputs: int) -> None:
         super().__init__()
-        self.every_layer = options.every_layer
+        self.layers: Any = nn.ModuleList()
         for _ in range(options.layers):
-            layer = options.convolution(inputs)
-            self.append(nn.ModuleList([layer, options.activation(), nn.Dropout(options.dropout)]))
-            inputs = layer.outputs
+            self.layers.append(options.convolution(inputs))
+            inputs = self.layers[-1].outputs
+        self.activation, self.dropout = options.activation(), nn.Dropout(options.dropout)
+        self.every_layer = options.every_layer
         self.width = inputs * (options.layers if options.every_layer else 1)
 
     @property
     def first(self) -> Convolution:
-        return next(layer for layer in self.modules() if isinstance(layer, Convolution))
+        return self.layers[0]
 
     def prepare(self, x: Tensor, adj: Tensor) -> tuple[Tensor, Any]:
         """The arguments of `forward`."""
         return self.first.prepare(x, adj)
 
-    def forward(self, x: Tensor, operator: Any) -> Tensor:
+    def forward(self, x: Tensor, operator: Any, *, gathered: bool = True) -> Tensor:
         states = []
-        for depth, (layer, activation, dropout) in enumerate(self):  # type: ignore[misc]
-            x = dropout(activation(layer(x, operator, gathered=depth == 0)))
+        for depth, layer in enumerate(self.layers):
+            x = self.dropout(self.activation(layer(x, operator, gathered=gathered and not depth)))
             states.append(x)
         return torch.cat(states, dim=-1) if self.every_layer else x
 
@@ -95,12 +95,12 @@ class StackedModel(Model):
             start_from_networks(self.stack.first.project, centre)
 
     def prepare(self, graphs: Data) -> Data:
-        graphs.x, graphs.adj = self.inputs(graphs.x, graphs.adj)
+        graphs.x, graphs.adj = self.stack.prepare(*self.whole(graphs.x, graphs.adj))
         return graphs
 
-    def inputs(self, x: Tensor, adj: Tensor) -> tuple[Tensor, Any]:
-        """The arguments of the stack."""
-        return self.stack.prepare(*(with_master(x, adj) if self.master else (x, adj)))
+    def whole(self, x: Tensor, adj: Tensor) -> tuple[Tensor, Tensor]:
+        """The graph with any node that the read-out adds."""
+        return with_master(x, adj) if self.master else (x, adj)
 
     def states(self, graphs: Data) -> Tensor:
         return self.stack(graphs.x, graphs.adj)

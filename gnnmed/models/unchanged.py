@@ -124,4 +124,4 @@ def _tried(model: UnchangedModel) -> UnchangedModel:
 
 
 def as_architecture(module: type[nn.Module]) -> type[Architecture]:
-    return type(module.__name__, (Unchanged,), {"module": module, "__module__": __name__})
+    return type(module.__name__, (Unchanged,), {"module": module, "__module__": module.__module__})

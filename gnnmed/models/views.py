@@ -34,7 +34,7 @@ class PerView(Stacked):
 class ViewsModel(Model):
     def __init__(self, options: PerView, layout: Layout) -> None:
         super().__init__()
-        self.layout = layout
+        self.layout, self.edges = layout, options.edges
         self.stacks: Any = nn.ModuleList(
             Stack(options, view.features) for view in layout.views.values()
         )
@@ -49,7 +49,9 @@ class ViewsModel(Model):
 
     def prepare(self, graphs: Data) -> Data:
         for at, view in enumerate(self.layout.split(graphs).values()):
-            graphs[f"x{at}"], graphs[f"adj{at}"] = self.stacks[at].prepare(view.x, view.adj)
+            graphs[f"x{at}"], graphs[f"adj{at}"] = self.stacks[at].prepare(
+                view.x, view.adj * self.edges
+            )
         del graphs.x, graphs.adj
         return graphs
 

@@ -66,9 +66,9 @@ class SuperResolution(Task):
 
     def _figures(self, outputs: Tensor, graphs: Data, threshold: Tensor) -> dict[str, Tensor]:
         errors = (outputs - graphs.y).abs()
-        centred = [edges - edges.mean(1, keepdim=True) for edges in (outputs, graphs.y)]
+        found, true = (edges - edges.mean(1, keepdim=True) for edges in (outputs, graphs.y))
         return {
-            "correlation": functional.cosine_similarity(*centred),
+            "correlation": functional.cosine_similarity(found, true),
             "mae": errors.mean(1),
             "coverage": (_squashed(errors) <= threshold).float().mean(1),
         }

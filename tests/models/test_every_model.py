@@ -19,7 +19,14 @@ from gnnmed_sim.consortium import Consortium
 from support import ROOT, command, first_fit, random_network
 
 KINDS = architectures.kinds()
-BRIEF = ["privacy.epsilon=30", "training.steps=15", "split.test=0.25", "split.calibration=0.05"]
+BRIEF = [
+    "privacy.epsilon=30",
+    "training.steps=15",
+    "split.test=0.25",
+    "split.calibration=0.05",
+    "explanation.group=false",
+    "evaluation.by_site=false",
+]
 
 
 @torch.no_grad()
@@ -96,8 +103,9 @@ def test_dropout_acts_in_training_only(kind, files_of):
 
 
 def test_the_listing_is_of_the_registered_models():
-    expected = [(k, kind.accepts, kind.__doc__.split("\n")[0]) for k, kind in KINDS.items()]
+    expected = [(k, kind.accepts, (kind.__doc__ or "").split("\n")[0]) for k, kind in KINDS.items()]
     assert catalogue() == expected
+    assert all(summary for *_, summary in expected)
     status, text = command("models")
     assert status == 0
     assert all(kind in text for kind in KINDS)

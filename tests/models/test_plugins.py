@@ -61,13 +61,14 @@ def forget_plugins(monkeypatch):
 
 
 def test_the_example_learns_in_a_private_simulation(tmp_path, monkeypatch):
-    write_connectomes(tmp_path / "data", patients=60, points=100, effect=2.0)
+    write_connectomes(tmp_path / "data", patients=90, points=100, effect=2.0)
     monkeypatch.chdir(EXAMPLE)
     settings = [
         "graph={kind='hubs.py:PositiveTies', regions=12}",
-        "model={kind='hubs.py:HubNet', arguments={hidden=8}}",
+        "model={kind='hubs.py:HubNet', arguments={hidden=24}}",
         "privacy.epsilon=30",
         "split.test=0.3",
+        "explanation.group=false",
     ]
     files = [tmp_path / "data" / name for name in ("study.toml", "cohort.toml")]
     options = [word for setting in settings for word in ("--set", setting)]
