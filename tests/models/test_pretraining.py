@@ -7,6 +7,7 @@ from safetensors.torch import save_file
 from gnnmed.chunks import load_chunk
 from gnnmed.errors import InputError
 from gnnmed.plan import Plan
+from gnnmed.privacy.accounting import budget
 from gnnmed.privacy.gradients import patient_gradients
 from gnnmed_client.door import Door
 from gnnmed_sim.consortium import Consortium
@@ -27,23 +28,18 @@ def states_before_each_round(study, patients):
             return super()._sum(study, query, *rest)
 
     with Consortium(study, patients, seed=0, door=Watching) as consortium:
-        network = consortium.run().network
-        return states, network, consortium.epsilon()
+        return states, consortium.run().network
 
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_unlabelled_patients_train_the_encoder_and_not_the_readout(kind, files_of, tmp_path):
     files = files_of("connectome_repeated_scans")
-    study = files.study(
-        *QUICK, f"pretraining.kind={kind}", "training.steps=1", "privacy.epsilon=100"
-    )
+    study = files.study(*QUICK, f"pretraining.kind={kind}", "training.steps=1", "privacy.noise=off")
     patients = []
     for patient in files.patients(study):
         save_file(patient.stacked() | {"labelled": torch.tensor([False])}, tmp_path / patient.id)
         patients.append(replace(patient, file=tmp_path / patient.id))
-    states, network, epsilon = states_before_each_round(study, patients)
-    assert epsilon == pytest.approx(100, rel=0.02)
-    assert Plan(study)["pretraining"].share == 0.3
+    states, network = states_before_each_round(study, patients)
 
     def loss(state):
         network.load_state_dict(state)
@@ -54,6 +50,16 @@ def test_unlabelled_patients_train_the_encoder_and_not_the_readout(kind, files_o
     assert loss(after) < 0.9 * loss(before)
     for name in dict(network.model.named_parameters(prefix="model")):
         assert torch.equal(before[name], after[name]) == name.startswith("model.readout")
+
+
+def test_both_stages_share_one_budget(files_of):
+    files = files_of("pretraining")
+    study = files.study(*QUICK, "training.steps=2")
+    with Consortium(study, files.patients(study), seed=0) as consortium:
+        consortium.run()
+        costs = next(iter(consortium.doors.values())).ledger.costs(consortium.agreement.digest)
+    assert costs["pretraining"] == pytest.approx(0.3 * budget(3, 1e-5))
+    assert Plan(study).epsilon(costs)["train"] == pytest.approx(3, rel=1e-3)
 
 
 @pytest.mark.parametrize("kind", KINDS)

@@ -1,10 +1,15 @@
+import io
 import json
 
 import numpy as np
 import pytest
 import torch
 
+from gnnmed.building import build_patients
+from gnnmed.chunks import load_chunk
+from gnnmed.cohort import load_cohort
 from gnnmed.errors import InputError
+from gnnmed.model_file import load_model
 from scenarios.learning import super_resolution
 from support import Files, command
 
@@ -28,11 +33,13 @@ def test_a_site_with_coarse_scans_alone_gets_fine_connectomes(files, tmp_path):
 
     cohort = (folder / "cohort.toml").read_text().replace('fine = "series/{id}.txt", ', "")
     (folder / "coarse.toml").write_text(cohort)
-    model, out = tmp_path / "model.safetensors", tmp_path / "site"
-    status, text = command("site", "predict", model, folder / "coarse.toml", "--out", out)
-    assert status == 0, text
-    written = list(out.rglob("*.connectome.csv"))
-    matrix = np.loadtxt(written[0], delimiter=",")
+    network = load_model(tmp_path / "model.safetensors").network
+    coarse = load_cohort(folder / "coarse.toml", network.study)
+    patients = build_patients(network.study, [coarse], tmp_path / "store").patients
+    graphs = network.prepare(load_chunk(patients, dense=True).graphs)
+    assert not graphs.labelled.any()
+    written = network.task.artefacts(network(graphs)[0], graphs, network.threshold)
+    matrix = np.loadtxt(io.BytesIO(written[0][".connectome.csv"]), delimiter=",")
     assert (len(written), matrix.shape) == (90, (12, 12))
     assert np.array_equal(matrix, matrix.T)
 
