@@ -142,20 +142,22 @@ class Survey:
             if self._options.patient != EACH_ROW and not self._captured:
                 self._ids.setdefault(self._value(self._options.patient, entry) or "", entry)
             return
-        for more, files in self._find(cells):
-            self._add_record(replace(entry, cells=more), files if self._needs_files else {})
+        found = list(self._find(cells))
+        arrays = sorted(path for _, files in found for path in files.values() if in_archive(path))
+        for path in arrays:
+            if not 0 < entry.row <= len(read_array(path)):
+                rule = f"{path} has no item for this row."
+                raise InputError(rule, mend="It needs one for each row of the table.")
+        own = {}
+        if self._options.patient == EACH_ROW and EACH_ROW not in cells:
+            own = {EACH_ROW: self._row_id(entry, arrays)}
+        for more, files in found:
+            self._add_record(replace(entry, cells=more | own), files if self._needs_files else {})
 
     def _add_record(self, entry: Entry, files: dict[str, Path]) -> None:
         options = self._options
         items = {n: (path.name, entry.row - 1) for n, path in files.items() if in_archive(path)}
-        for name in items:
-            if not 0 < entry.row <= len(read_array(files[name])):
-                rule = f"{files[name]} has no item for this row."
-                raise InputError(rule, mend="It needs one for each row of the table.")
-        if options.patient == EACH_ROW and EACH_ROW not in entry.cells:
-            patient = self._row_id(entry, [files[name] for name in sorted(items)])
-        else:
-            patient = self._required(options.patient, entry)
+        patient = self._required(options.patient, entry)
         self._ids.setdefault(patient, entry)
         kept = options.merge.get(patient, patient)
         if not {patient, kept}.isdisjoint(options.exclude) or any(

@@ -82,7 +82,7 @@ class Phenotypes(nn.Module):
     def coded(self, phenotypes: Tensor) -> Tensor:
         """[cases, all levels]: how far each case is of each level."""
         codes = [
-            _closeness(values[:, None], torch.arange(count))
+            _closeness(values[:, None], torch.arange(count).to(values))
             for values, count in zip(phenotypes.T, self.levels, strict=True)
         ]
         return torch.cat(codes, dim=1)
@@ -111,14 +111,16 @@ class Nodes(NamedTuple):
 
 
 class Bank(nn.Module):
+    cells: Tensor
     prototypes: Tensor
     sizes: Tensor
 
     def __init__(self, cells: Tensor, width: int, *, local: bool) -> None:
         super().__init__()
-        self.local, self._cells = local, cells[:0] if local else cells
-        self.register_buffer("prototypes", torch.zeros(len(self._cells), width))
-        self.register_buffer("sizes", torch.zeros(len(self._cells)))
+        self.local = local
+        self.register_buffer("cells", (cells[:0] if local else cells).clone(), persistent=False)
+        self.register_buffer("prototypes", torch.zeros(len(self.cells), width))
+        self.register_buffer("sizes", torch.zeros(len(self.cells)))
         self.patients: Nodes | None = None
         """A site's own, in a `local` bank. They are no part of the state that is sent or saved."""
         self.cohorts: Mapping[str, Sequence[Patient]] = {}
@@ -126,4 +128,4 @@ class Bank(nn.Module):
 
     @property
     def nodes(self) -> Nodes:
-        return self.patients or Nodes(self.prototypes, self._cells, self.sizes)
+        return self.patients or Nodes(self.prototypes, self.cells, self.sizes)

@@ -242,10 +242,10 @@ class VariationalModel(PopulationModel):
         if not self.training:
             return Pair(self.dropout(edges.cases), edges.bank)
         # The weights seed each step's masks, so that none depends on who else is in the batch.
-        digest = hashlib.sha256(self.correct.weight.detach().numpy().tobytes()).digest()
+        digest = hashlib.sha256(self.correct.weight.detach().cpu().numpy().tobytes()).digest()
         random = torch.Generator().manual_seed(int.from_bytes(digest[:7]))
         nodes = len(edges.bank)
-        kept = torch.rand(nodes + 1, nodes, generator=random) >= self.dropout.p
+        kept = torch.rand(nodes + 1, nodes, generator=random).to(edges.bank) >= self.dropout.p
         return Pair(edges.cases * kept[0], edges.bank * kept[1:])
 
 

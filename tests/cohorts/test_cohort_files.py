@@ -82,6 +82,18 @@ def test_tables_without_headers_or_ids(survey):
     assert len({record.patient for record in found.records}) == 4
 
 
+def test_without_ids_a_rows_files_are_still_one_patient(survey):
+    files = {"t.csv": "scan,age\na,30", "a_1.x": "", "a_2.x": ""}
+    found = survey("table='t.csv'\npatient='#'\nfiles='{scan}_{visit:.}.x'", files=files)
+    assert len(rows(found)) == 2
+    assert len(set(rows(found))) == 1
+
+
+def test_rules_for_a_column_hold_whatever_its_letter_case(survey):
+    cohort = "table='t.csv'\npatient='id'\ncolumns.Weight.times=1000"
+    assert rows(survey(cohort, "weight", files={"t.csv": "id,weight\n1,2"})) == [("1", "2000")]
+
+
 def test_without_ids_a_patients_part_does_not_depend_on_the_rows_above(survey):
     lines = [f"{age},1" for age in [*range(40), *range(10)]]
 
