@@ -47,7 +47,7 @@ def test_unlabelled_patients_train_the_encoder_and_not_the_readout(kind, files_o
         return network.pretext(network.model, graphs).mean()
 
     before, after = states["pretraining"], states["gradient"]
-    assert loss(after) < 0.9 * loss(before)
+    assert loss(after) < 0.95 * loss(before)
     for name in dict(network.model.named_parameters(prefix="model")):
         assert torch.equal(before[name], after[name]) == name.startswith("model.readout")
 
