@@ -7,6 +7,7 @@ from contextlib import suppress
 from flwr.app import Context, Message
 from flwr.clientapp import ClientApp
 from flwr.clientapp.typing import ClientAppCallable
+from pydantic import BaseModel
 
 from gnnmed.link.codec import body_of, header_of, pack, refuse
 from gnnmed.link.codes import Code, Refusal
@@ -15,7 +16,7 @@ from gnnmed_client.door import Door
 
 log = logging.getLogger("gnnmed.site")
 
-ACTIONS = {"query.roll_call": RollCall, "query.release": Terms}
+ACTIONS: dict[str, type[BaseModel]] = {"query.roll_call": RollCall, "query.release": Terms}
 """The only messages that a site understands, with their headers."""
 
 

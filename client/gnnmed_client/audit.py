@@ -54,9 +54,9 @@ class Totals(NamedTuple):
     """μ², by study and by query."""
 
     def agrees_with(self, other: Self) -> bool:
-        def flat(totals: Self) -> dict[object, float]:
+        def flat(totals: Self) -> dict[tuple[str, str], float]:
             costs = {(s, q): c for s, each in totals.costs.items() for q, c in each.items()}
-            return {"epsilon": totals.epsilon, "delta": totals.delta} | costs
+            return {("", "epsilon"): totals.epsilon, ("", "delta"): totals.delta} | costs
 
         mine, theirs = flat(self), flat(other)
         return mine.keys() == theirs.keys() and all(math.isclose(mine[k], theirs[k]) for k in mine)
@@ -83,7 +83,7 @@ def verify(lines: Iterable[str], heads: Collection[Head]) -> list[Entry]:
     for number, text in enumerate(lines, 1):
         try:
             entry = json.loads(text)
-            placed, previous = entry["number"], entry["previous"]
+            placed, previous, _ = entry["number"], entry["previous"], entry["event"]
         except (ValueError, KeyError, TypeError):
             raise Broken(f"Entry {number} cannot be read.") from None
         if placed != number:

@@ -19,6 +19,7 @@ from typing import Any, NamedTuple
 
 from gnnmed.console import moment
 from gnnmed.database import Database
+from gnnmed.errors import InputError
 from gnnmed.link.codes import Code, Refusal
 from gnnmed_client import audit
 from gnnmed_client.audit import Head, Totals, amount
@@ -91,7 +92,7 @@ class Ledger(Database):
         study TEXT NOT NULL, pseudonym BLOB NOT NULL,
         id TEXT NOT NULL, site TEXT NOT NULL, file TEXT NOT NULL, nbytes INTEGER NOT NULL
     );
-    CREATE TABLE withdrawn (pseudonym BLOB PRIMARY KEY);
+    CREATE TABLE withdrawn (pseudonym BLOB PRIMARY KEY, entry INTEGER NOT NULL);
     CREATE TABLE releases (
         study TEXT NOT NULL, round INTEGER NOT NULL, request BLOB NOT NULL,
         query TEXT NOT NULL, cost REAL NOT NULL, PRIMARY KEY (study, round)
@@ -158,7 +159,11 @@ class Ledger(Database):
         return [line for (line,) in self.rows("SELECT line FROM log ORDER BY number")]
 
     def entries(self, study: str | None = None) -> list[audit.Entry]:
-        entries = map(json.loads, self.lines())
+        try:
+            entries = [dict(json.loads(line)) for line in self.lines()]
+        except (ValueError, TypeError):
+            mend = "Run `gnnmed site verify`."
+            raise InputError("The audit log is damaged.", file=self.path, mend=mend) from None
         return [entry for entry in entries if study in (None, entry.get("study"))]
 
     def head(self) -> Head:
@@ -348,20 +353,22 @@ class Ledger(Database):
         sql = "SELECT study FROM records WHERE pseudonym = ?"
         return [study for (study,) in self.rows(sql, self.pseudonym(patient))]
 
-    def withdraw(self, ids: Sequence[str], *, again: bool = False) -> tuple[int, dict[str, int]]:
-        """Take a person out for good. Gives the log's entry, and their studies' releases so far."""
-        pseudonyms = [(self.pseudonym(name),) for name in ids]
+    def withdraw(self, ids: Sequence[str], *, again: bool = False) -> audit.Entry:
+        """Take a person out for good. Gives the log's entry, which is the same if asked twice."""
         with self.change() as db:
-            studies = self.studies()
-            held = {s: studies[s]["releases"] for name in ids for s in self.studies_of(name)}
-            db.executemany("DELETE FROM records WHERE pseudonym = ?", pseudonyms)
-            db.executemany(
-                "UPDATE studies SET revision = revision + 1 WHERE digest = ?", [(s,) for s in held]
-            )
-            new = db.executemany("INSERT OR IGNORE INTO withdrawn VALUES (?)", pseudonyms).rowcount
-            sql = "UPDATE site SET lost_withdrawals = max(lost_withdrawals - ?, 0)"
-            db.execute(sql, (new * again,))
-            return self._append("withdrew a patient", studies=held), held
+            if new := [(self.pseudonym(name),) for name in ids if not self.has_withdrawn(name)]:
+                studies = self.studies()
+                held = {s: studies[s]["releases"] for name in ids for s in self.studies_of(name)}
+                number = self._append("withdrew a patient", studies=held)
+                db.executemany("DELETE FROM records WHERE pseudonym = ?", new)
+                db.executemany(f"INSERT INTO withdrawn VALUES (?, {number})", new)
+                sql = "UPDATE studies SET revision = revision + 1 WHERE digest = ?"
+                db.executemany(sql, [(study,) for study in held])
+                sql = "UPDATE site SET lost_withdrawals = max(lost_withdrawals - ?, 0)"
+                db.execute(sql, (len(new) * again,))
+            sql = "SELECT line FROM withdrawn JOIN log ON entry = number WHERE pseudonym = ?"
+            entries = [json.loads(self.value(sql, self.pseudonym(name))) for name in ids]
+            return max(entries, key=lambda entry: entry["number"])
 
     # Releases
 

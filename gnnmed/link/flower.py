@@ -37,7 +37,7 @@ def to_bytes(message: Message) -> bytes:
 
 def from_bytes(content: bytes | memoryview) -> Message:
     try:
-        return message_from_proto(Proto.FromString(content))  # type: ignore[arg-type]
+        return message_from_proto(Proto.FromString(content))
     except Exception:
         raise Refusal(Code.MALFORMED) from None
 

@@ -62,6 +62,7 @@ def test_the_story(tmp_path):
         assert any(s["study"] == first and s["releases_made"] for s in receipt["studies"])
         assert not holds(home, PATIENT.encode()) and not page.exists()
         assert run.events() == heard
+        assert run.ask("site1", "withdraw", PATIENT) == receipt
 
         # The second study goes on without the patient.
         second = run.submit(study, "--set", "name=second")

@@ -78,7 +78,7 @@ def withdraw(
     return say(
         "",
         "The site's cache and results are purged. Delete any output that you saved elsewhere.",
-        "Keep this receipt: the site has no copy.",
+        "Keep this receipt: you will need it if the site is restored from an older backup.",
     )
 
 
