@@ -68,6 +68,8 @@ class Study(Options):
     uncertainty: Uncertainty = Uncertainty()
     evaluation: Evaluation = Evaluation()
     explanation: Explanation = Explanation()
+    device: Literal["auto", "cpu"] = "auto"
+    """With `auto`, a site that has a CUDA GPU computes its clipped sums there."""
 
     @model_validator(mode="before")
     @classmethod

@@ -141,11 +141,12 @@ class Door:
         clip: float,
     ) -> Tensor:
         def clipped(chunk: Chunk) -> Tensor:
-            vectors = query.vectors(chunk, arguments)
+            at_hand = {name: value.to(chunk.owner.device) for name, value in arguments.items()}
+            vectors = query.vectors(chunk, at_hand)
             total, finite = clipped_sum(vectors, clip=clip, patients=len(chunk.patients))
             for (at,) in (~finite).nonzero().tolist():
                 log.warning("Patient %s contributes nothing: not finite.", chunk.patients[at].id)
-            return total.view(query.size)
+            return total.view(query.size).cpu()
 
         def sample(patients: int) -> Tensor:
             assert claim.sampling
