@@ -18,10 +18,11 @@ from pathlib import Path
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 
 from deployed import COORDINATOR, deployed, until
-from engines import Engine, isolated, raise_loopback
+from engines import Engine
 from gnnmed.network import Network
 from gnnmed.study import load_study
 from gnnmed_server.coordinator import Coordinator
+from isolation import isolated, raise_loopback
 from scenarios.connectomes import write_connectomes
 
 # No stage comes before training but the count.

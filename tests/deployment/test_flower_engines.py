@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from engines import can_isolate, isolated
+from isolation import can_isolate, isolated
 from support import ROOT
 
 

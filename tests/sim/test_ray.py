@@ -11,7 +11,7 @@ import pytest
 if __name__ == "__main__":
     sys.path.insert(0, str(Path(__file__).parents[1]))
 
-from engines import can_isolate, isolated, raise_loopback
+from isolation import can_isolate, isolated, raise_loopback
 from scenarios.connectomes import write_connectomes
 from support import command
 
