@@ -17,7 +17,7 @@ from gnnmed.graphs.base import Layout
 from gnnmed.layers.population import Phenotypes
 from gnnmed.models.population import Population
 from gnnmed.patients import Patient
-from gnnmed.readers.cells import NUMBER
+from gnnmed.readers.cells import NUMBER, fold
 from gnnmed.report.drawing import BLUE, COLOURS, FAINT, INK, as_svg, label
 from gnnmed.report.page import render
 from gnnmed.study import Study
@@ -50,7 +50,7 @@ def _spread_out(patients: Sequence[Patient], most: int) -> Sequence[Patient]:
 
 def _summary(cells: list[str | None]) -> tuple[int, str]:
     """How many are missing, and what the rest hold."""
-    counts = Counter(cell for cell in cells if cell is not None)
+    counts = Counter(fold(cell) if NUMBER.fullmatch(cell) else cell for cell in cells if cell)
     if len(counts) > 8 and all(NUMBER.fullmatch(cell) for cell in counts):
         low, middle, high = np.quantile([float(cell) for cell in counts.elements()], [0, 0.5, 1])
         return cells.count(None), f"{low:g} to {high:g}, median {middle:g}"
@@ -60,7 +60,14 @@ def _summary(cells: list[str | None]) -> tuple[int, str]:
 
 def _heat(axes: Axes, values: Tensor) -> None:
     reach = float(np.quantile(values.abs().numpy(), 0.99)) or 1.0
-    image = axes.imshow(values.numpy(), aspect="auto", cmap="RdBu_r", vmin=-reach, vmax=reach)
+    image = axes.imshow(
+        values.numpy(),
+        aspect="auto",
+        interpolation="nearest",
+        cmap="RdBu_r",
+        vmin=-reach,
+        vmax=reach,
+    )
     axes.figure.colorbar(image, ax=axes)
 
 
@@ -100,6 +107,8 @@ def _graph_figure(layout: Layout, patient: Patient) -> Figure:
     drawing.set(title=f"{len(x):,} nodes", aspect="equal")
     drawing.axis("off")
     _heat(features, x[:: len(x) // 500 + 1])
+    if 0 < len(layout.names) == len(x) <= _MOST_NAMES // 2:
+        features.set_yticks(range(len(x)), [label(name) for name in layout.names])
     features.set(xlabel="Step and feature" if layout.steps else "Feature", ylabel="Node")
     return figure
 
