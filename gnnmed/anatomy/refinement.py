@@ -3,7 +3,7 @@
 The uncertain voxels and the confident ones around them form a graph, whose edges are weak where
 the image changes. Spreading the labels over it blurs them, except across such changes. A small GCN
 then learns to restore them from the blur and from this scan's appearance, confident voxels counting
-most. What it cannot restore had no support in the image. It sees one scan and keeps nothing.
+most. The given, spread and restored probabilities are averaged. It sees one scan and keeps nothing.
 """
 
 from collections.abc import Iterator
@@ -38,9 +38,12 @@ def refine(scan: Scan, chances: NDArray[np.float32]) -> NDArray[np.float32]:
     looks = torch.from_numpy(np.stack([column[region] for column in _appearance(scan)], axis=1))
     looks = (looks - looks.mean(0)) / looks.std(0).clamp(min=1e-6)
     given = torch.from_numpy(np.ascontiguousarray(chances[:, region].T))
-    restored = _restore(given, looks, _edge_aware_mean(region, looks[:, 0]))
+    mean, blurred = _edge_aware_mean(region, looks[:, 0]), given
+    for _ in range(_HOPS):
+        blurred = mean @ blurred
+    restored = _restore(given, blurred, looks, mean)
     refined = chances.copy()
-    refined[:, uncertain] = ((given + restored) / 2).numpy()[uncertain[region]].T
+    refined[:, uncertain] = ((given + blurred + restored) / 3).numpy()[uncertain[region]].T
     return refined
 
 
@@ -71,18 +74,15 @@ def _edge_aware_mean(region: NDArray[np.bool_], intensity: Tensor) -> Operator:
 
 
 @torch.enable_grad()
-def _restore(given: Tensor, looks: Tensor, mean: Operator) -> Tensor:
+def _restore(given: Tensor, blurred: Tensor, looks: Tensor, mean: Operator) -> Tensor:
     """[nodes, classes] probabilities from the GCN."""
-    blurred = given
-    for _ in range(_HOPS):
-        blurred = mean @ blurred
     start = 2 * (blurred + 0.01).log()
     x = torch.cat([start / 4, looks, mean @ looks, torch.ones(len(looks), 1)], dim=1)
     first = torch.randn(x.shape[1], _HIDDEN, generator=torch.Generator().manual_seed(0))
     first = (first / (3 * x.shape[1]) ** 0.5).requires_grad_()
     last = torch.zeros(_HIDDEN, given.shape[1], requires_grad=True)
     optimiser = torch.optim.Adam([first, last], _RATE)
-    wanted = (given * given.amax(1, keepdim=True) ** 2).T.contiguous() / len(given)
+    wanted = (given * given.amax(1, keepdim=True) ** 10).T.contiguous() / len(given)
 
     def log_chances() -> Tensor:
         return (start + mean @ ((x @ first).relu() @ last)).T.contiguous().log_softmax(0)

@@ -92,10 +92,10 @@ def label_gifti(labels: NDArray[Any], classes: Sequence[str]) -> bytes:
 
 
 def annot(labels: NDArray[Any], classes: Sequence[str]) -> bytes:
-    """The format knows a label by its colour, and takes black for none."""
+    """The format knows a label by its colour, so the lowest bits spell its number."""
     colours = np.pad(255 * palette(len(classes)), ((0, 0), (0, 1))).astype(np.int32)
-    colours[0, :3] = 25
-    colours[:, 2] = colours[:, 2] // 8 * 8 + np.arange(len(classes)) % 8
+    colours[0, :3] = 25  # Black would mean no label.
+    colours[:, :3] = (colours[:, :3] & ~7) + (np.arange(len(classes))[:, None] >> [0, 3, 6] & 7)
     with tempfile.TemporaryDirectory(prefix="gnnmed-") as folder:
         path = Path(folder) / "labels.annot"
         freesurfer.write_annot(

@@ -5,8 +5,6 @@ Where a frozen encoder made the features, it is left out. A linear path from eac
 the output keeps what pooling loses: where in the picture a finding lies.
 """
 
-import math
-
 import torch
 from pydantic import Field
 from torch import Tensor, nn
@@ -44,8 +42,7 @@ class PatchGNN(Architecture):
 
     def recipe(self, layout: Layout, signal: float) -> Recipe:
         steps = round(min(45.0, max(15.0, signal / 15)))
-        clip = 100.0 if math.isinf(signal) else 1.0
-        return Recipe(steps, clip, learning_rate=0.005, optimiser="adam")
+        return Recipe(steps, clip=1.0, learning_rate=0.005, optimiser="adam")
 
 
 class PatchModel(Model):

@@ -1,7 +1,6 @@
 """What models of large sparse graphs share, and the sparse forms of GCN, GraphSAGE and GAT."""
 
 import itertools
-import math
 from abc import abstractmethod
 from typing import Any, ClassVar
 
@@ -22,8 +21,7 @@ from gnnmed.training import Recipe
 def sparse_recipe(layout: Layout, signal: float) -> Recipe:
     """A patient's thousands of labelled nodes agree on a direction, which repays many steps."""
     steps = min(300.0, max(30.0, signal / 2)) / (1 if layout.per_node else 3)
-    clip = 10.0 if math.isinf(signal) else 0.1
-    return Recipe(round(steps), clip, learning_rate=0.01, optimiser="adam")
+    return Recipe(round(steps), clip=0.1, learning_rate=0.01, optimiser="adam")
 
 
 class SparseArchitecture(Architecture):
