@@ -31,7 +31,7 @@ class LabelGraph(Architecture):
     accepts: ClassVar[tuple[str, ...]] = ("static", "temporal", "views", "sparse")
 
     backbone: Annotated[SerializeAsAny[Architecture], BeforeValidator(architectures.parse)] = Field(
-        default_factory=dict,  # type: ignore[assignment]
+        default_factory=dict,
         validate_default=True,
     )
     pairs: list[tuple[str, str]] | None = None

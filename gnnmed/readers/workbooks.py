@@ -45,7 +45,8 @@ def workbook_lines(
         for span in re.findall(rb'mergeCell ref="([^"]+)"', parts.read(page._worksheet_path)):
             column, top, _, bottom = range_boundaries(span.decode())
             merged[top].append((column - 1, bottom))
-        width, carried = 0, {}
+        width = 0
+        carried: dict[int, tuple[str, int]] = {}
         for number, row in enumerate(page.rows, 1):
             cells = [_shown(cell.value, cell.number_format) for cell in row]
             width = max(width, len(cells))

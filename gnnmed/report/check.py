@@ -137,7 +137,9 @@ def _population_figure(study: Study, model: Population, patients: Sequence[Patie
         own, colour = places[groups == group], COLOURS[at % len(COLOURS)]
         ends = torch.stack([own, own.mean(0).expand_as(own)], dim=1).numpy()
         axes.add_collection(LineCollection(list(ends), linewidths=0.4, color=colour, alpha=0.4))
-        axes.scatter(*own.T, s=9, color=colour)
-        axes.scatter(*own.mean(0), s=90, color=colour, edgecolor=INK, zorder=3)
+        axes.scatter(own[:, 0], own[:, 1], s=9, color=colour)
+        axes.scatter(
+            own[:, 0].mean(), own[:, 1].mean(), s=90, color=colour, edgecolor=INK, zorder=3
+        )
     axes.set(xlabel="First principal component", ylabel="Second principal component")
     return figure

@@ -209,7 +209,7 @@ class Labels(Task):
         truth, sets = self._parted(predictions, "label"), self._parted(predictions, "set")
         return {
             **self._measures([Curve.exact(*pair) for pair in self.curves(predictions).values()]),
-            "coverage": mean_of_known((sets >= truth).all(1).tolist()),
+            "coverage": mean_of_known((sets >= truth).min(1).tolist()),
             "set_size": mean_of_known(sets.sum(1).tolist()),
         }
 
