@@ -14,6 +14,7 @@ from gnnmed.anatomy.cells import both_ways
 from gnnmed.anatomy.scans import Grid
 from gnnmed.extras import require
 
+LEAST_VERTICES = 12
 _SPECTRAL_NODES = 3000
 """The slowest modes of a larger mesh are found on about this many patches of it."""
 
@@ -69,7 +70,22 @@ def spectral_coordinates(mesh: Mesh) -> NDArray[np.float64]:
 
     Eigenvectors come in any sign, and in any mixture where their eigenvalues are close. Turning
     them to best match the world's axes fixes both, with no template and no other patient.
+    Islands, each of which would take up a mode, borrow from the closest vertex of the main piece.
     """
+    count = len(mesh.vertices)
+    _, piece_of = csgraph.connected_components(adjacency(mesh.edges(), count), directed=False)
+    main = piece_of == np.bincount(piece_of, mesh.areas()).argmax()
+    if main.sum() < LEAST_VERTICES:
+        return mesh.centred()
+    modes = np.zeros((count, 3))
+    faces = (main.cumsum() - 1)[mesh.faces[main[mesh.faces[:, 0]]]]
+    modes[main] = _slowest_modes(Mesh(mesh.vertices[main], faces))
+    if not main.all():
+        modes[~main] = modes[main][KDTree(mesh.vertices[main]).query(mesh.vertices[~main])[1]]
+    return modes
+
+
+def _slowest_modes(mesh: Mesh) -> NDArray[np.float64]:
     count, edges = len(mesh.vertices), mesh.edges()
     lengths = np.linalg.norm(np.subtract(*mesh.vertices[edges]), axis=1) + 1e-9
     patch_of = np.arange(count)

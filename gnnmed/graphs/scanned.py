@@ -64,7 +64,7 @@ def read_image(record: Record, name: str, axes: int, colour: Colour = "grey") ->
     values, affine = picture(record.item(name), path) if archived else read_scan(path, axes)
     if values.ndim != axes + 1:
         raise InputError("An archive holds pictures, not volumes.", file=path, mend="Use NIfTI.")
-    if size := getattr(record.reading, "pixel_size", None):
+    if axes == 2 and (size := getattr(record.reading, "pixel_size", None)):
         affine = np.diag([size, size, 1.0])
     if axes == 3 and len(values) != 1:
         rule = f"The file holds {len(values)} volumes, not one."

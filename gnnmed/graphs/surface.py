@@ -12,7 +12,7 @@ from torch_geometric.data import Data
 
 from gnnmed.anatomy import meshes
 from gnnmed.anatomy.cells import position, position_width
-from gnnmed.anatomy.meshes import Mesh
+from gnnmed.anatomy.meshes import LEAST_VERTICES, Mesh
 from gnnmed.errors import InputError
 from gnnmed.frames.mesh import MeshFrame, on_own_vertices
 from gnnmed.graphs.base import Layout, builders
@@ -23,7 +23,6 @@ from gnnmed.record import Record
 
 _SMOOTHING = (2, 8)
 """Rounds of averaging over neighbours, for each blurred copy of the measures."""
-_LEAST_VERTICES = 12
 
 
 @builders.register
@@ -57,8 +56,8 @@ class Surface(Anatomical):
         path = record.files[file_name(record, "surface", sole=True)]
         mesh = meshes.mesh_of_mask(*read_mask(path)) if is_volume(path) else read_mesh(path)
         check_nodes(len(mesh.vertices), path, "Decimate the surface.")
-        if len(mesh.vertices) < _LEAST_VERTICES:
-            raise InputError(f"A surface needs {_LEAST_VERTICES} vertices or more.", file=path)
+        if len(mesh.vertices) < LEAST_VERTICES:
+            raise InputError(f"A surface needs {LEAST_VERTICES} vertices or more.", file=path)
         edges, places = mesh.edges(), mesh.vertices
         x, mapping = self._features(record, mesh, edges), on_own_vertices(len(places))
         if self.icosphere:

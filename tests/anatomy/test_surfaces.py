@@ -44,6 +44,10 @@ def test_spectral_coordinates_ignore_order_size_and_resolution():
     shuffled = Mesh(3 * mesh.vertices[order] + 9, order.argsort()[mesh.faces])
     np.testing.assert_allclose(meshes.spectral_coordinates(shuffled), expected[order], atol=1e-3)
     np.testing.assert_allclose(meshes.spectral_coordinates(egg(5))[:642], expected, atol=0.3)
+    littered = Mesh(
+        np.vstack([mesh.vertices, np.eye(3), [0, 0, 0]]), np.vstack([mesh.faces, [642, 643, 644]])
+    )
+    np.testing.assert_allclose(meshes.spectral_coordinates(littered)[:642], expected, atol=1e-3)
 
 
 def test_a_mask_is_meshed_in_world_coordinates():
