@@ -86,7 +86,7 @@ class Explanation(Options):
     """Of the test part's budget."""
 
     def check(self, build: Callable[[], nn.Module]) -> None:
-        if self.method == "attention":
+        if self.group and self.method == "attention":
             with torch.random.fork_rng(devices=[]):
                 if not attention_layers(build()):
                     raise ValueError(f"explanation.method: {NO_ATTENTION}")

@@ -56,10 +56,12 @@ def build_patients(
     skip_broken: bool = False,
     cache: Cache | None = None,
     thorough: bool = False,
+    distinct: bool = True,
 ) -> Built:
     """Build every patient's graphs into `store`, or report all that is wrong with the files.
 
     A `thorough` build carries on past every fault, and lists them as `problems` instead.
+    Patients who are not to be in a study need not be `distinct`: they may share a scan.
     """
     built = Built()
     people: dict[tuple[str, str], list[Record]] = defaultdict(list)
@@ -90,7 +92,7 @@ def build_patients(
         built.notes += outcome.notes
         built.cached += outcome.cached
     built.left_out += Counter(broken=len(built.skipped))
-    built.problems += broken + _duplicates(outcomes)
+    built.problems += broken + (_duplicates(outcomes) if distinct else [])
     if thorough:
         return built
     if built.problems:

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 _DRAWS = 200
 _NOISE_DRAWS = 80
 _LEAST_PATIENTS = 10
-_WIDEST = 0.4
+_WIDEST = 0.5
 """The widest that noise alone may make an interval; as a share of a metric that exceeds one."""
 _MOST_BIAS, _SLIGHT = 0.08, 0.015
 """How far noise may push a metric one way on average: as a share of it, and outright."""
@@ -58,15 +58,20 @@ def from_tally(task: Task, tally: Tally) -> Estimates:
         return torch.cat([half, -half])
 
     read = task.read(values)
+    # Noise can carry a share far past 0 or 1, where it is cut off and more noise seems not to move
+    # it. Such a share is tried with twice the noise.
+    loudness = {name: 2 if value in (0, 1) else 1 for name, value in read.items()}
     bias, swamped = dict.fromkeys(read, 0.0), dict.fromkeys(read, False)
-    if noise:
-        again = _columns(read, map(task.read, values + noise * normal(_NOISE_DRAWS)))
-        for name, value in read.items():
-            swamped[name], bias[name] = _swamping(value, again[name])
     redrawn: dict[str, Array] = {}
-    if not all(swamped.values()):
-        draws = task.resample(values, normal(_DRAWS)) + noise * normal(_DRAWS)
-        redrawn = _columns(read, map(task.read, draws))
+    for times in sorted(set(loudness.values())):
+        names = [name for name in read if loudness[name] == times]
+        if noise:
+            again = _columns(names, map(task.read, values + times * noise * normal(_NOISE_DRAWS)))
+            for name in names:
+                swamped[name], bias[name] = _swamping(read[name], again[name])
+        if not all(swamped[name] for name in names):
+            draws = task.resample(values, normal(_DRAWS)) + times * noise * normal(_DRAWS)
+            redrawn |= _columns(names, map(task.read, draws))
     return {
         name: Estimate(value=None, interval=None, swamped=swamped[name])
         if value is None or swamped[name]
@@ -83,7 +88,7 @@ def _swamping(value: float | None, draws: Array) -> tuple[bool, float]:
         return True, 0.0
     low, high = np.nanquantile(draws, [0.025, 0.975])
     bias = float(np.nanmean(draws)) - value
-    wide = high - low > _WIDEST * max(1, abs(value))
+    wide = 2 * max(high - value, value - low) > _WIDEST * max(1, abs(value))
     return bool(wide or abs(bias) > max(_MOST_BIAS * abs(value), _SLIGHT)), bias
 
 
@@ -93,7 +98,7 @@ def _around(value: float, draws: Array, bias: float) -> list[float] | None:
     if interval is None:
         return None
     low, high = interval[0] - 2 * max(bias, 0), interval[1]
-    low = max(low, 0) if interval[0] >= 0 else low
+    low = max(low, 0.0) if interval[0] >= 0 else low
     return [min(low, value), max(high, value)]
 
 

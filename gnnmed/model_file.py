@@ -75,6 +75,16 @@ def load_model(path: Path) -> SavedModel:
     if metadata.get("format") != FORMAT:
         rule = f'The model has format "{metadata.get("format")}", and this gnnmed reads "{FORMAT}".'
         raise InputError(rule, file=path, mend="If gnnmed wrote it, upgrade gnnmed.")
+    try:
+        return _unpacked(path, metadata, tensors)
+    except (LookupError, ValueError, TypeError, RuntimeError) as error:
+        rule = f"The model is damaged, or does not fit its own study: {str(error)[:300]}"
+        raise InputError(rule, file=path, mend="Fetch it again.") from None
+
+
+def _unpacked(path: Path, metadata: dict[str, str], tensors: dict[str, torch.Tensor]) -> SavedModel:
+    if not all(value.isfinite().all() for value in tensors.values()):
+        raise ValueError("a value is not finite.")
     folder = Path(tempfile.mkdtemp(prefix="gnnmed-"))
     atexit.register(shutil.rmtree, folder, ignore_errors=True)
     for file in json.loads(metadata["public"]):

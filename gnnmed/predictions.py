@@ -1,5 +1,6 @@
 """Exact predictions for patients at hand. They stay wherever those patients' records are."""
 
+import copy
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,11 +10,12 @@ import torch
 from torch import Tensor
 from torch_geometric.data import Data
 
-from gnnmed.adaptation.local import chunks, each_site
+from gnnmed.adaptation.local import by_site, chunks, each_site
 from gnnmed.chunks import Chunk
 from gnnmed.network import Network
 from gnnmed.patients import Patient
 from gnnmed.queries.evaluation import subgroup_levels
+from gnnmed.uncertainty.conformal import exact_threshold
 from gnnmed.uncertainty.distance import distance, unfamiliar
 from gnnmed.uncertainty.opinions import case_means, uncertainty
 
@@ -29,6 +31,19 @@ def predict(network: Network, patients: Sequence[Patient]) -> pd.DataFrame:
     order = {(patient.id, patient.site): at for at, patient in enumerate(patients)}
     places = [order[key] for key in zip(rows["patient"], rows["site"], strict=True)]
     return rows.iloc[np.argsort(places, kind="stable")].reset_index(drop=True)
+
+
+def predict_locally(
+    network: Network, patients: Sequence[Patient], calibrating: Sequence[Patient]
+) -> pd.DataFrame:
+    """As `predict`, but a site that has some of `calibrating` sizes its sets on them."""
+    own, frames, coverage = by_site(calibrating), [], network.study.uncertainty.coverage
+    local = copy.deepcopy(network)
+    for site, tested in by_site(patients).items():
+        threshold = exact_threshold(local, own[site], coverage) if site in own else None
+        local.threshold.copy_(network.threshold if threshold is None else threshold)
+        frames.append(predict(local, tested))
+    return pd.concat(frames, ignore_index=True)
 
 
 def _rows(network: Network, chunk: Chunk) -> pd.DataFrame:

@@ -82,8 +82,6 @@ def report_files(evidence: Evidence) -> dict[str, str]:
         **vars(evidence),
         drawn=drawn,
         headline=study.target.headline,
-        settings=study.model_dump(mode="json"),
-        model_name=(type(study.model).__doc__ or "").strip().partition("\n")[0],
         method=METHODS[study.explanation.method].title,
         part_names=_PART_NAMES,
         false_alarm=FALSE_ALARM,

@@ -148,7 +148,7 @@ def ranking_figure(names: Sequence[str], values: Sequence[float], title: str, ba
 @as_svg
 def budget_figure(parts: Mapping[str, Mapping[int, float]]) -> Figure:
     """For each part of the patients, the share that each numbered release takes."""
-    figure, axes = _chart(_WIDTH, 0.7 + 0.36 * len(parts))
+    figure, axes = _chart(6.4, 0.7 + 0.36 * len(parts))
     for at, shares in enumerate(parts.values()):
         start = 0.0
         for place, (release, share) in enumerate(shares.items()):

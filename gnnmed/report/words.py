@@ -1,14 +1,18 @@
 """Metrics, numbers and names as people read them."""
 
+import inspect
 from collections.abc import Sequence
+from typing import Any
 
 from gnnmed.estimates import Estimate
 from gnnmed.graphs.base import Layout
+from gnnmed.registry import Kind
 
 SWAMPED = "swamped by noise"
 CHANCE = {"auc": 0.5, "c_index": 0.5}
 """What a model that knows nothing would score."""
 
+_LISTED = 12
 _TITLES = {
     "auc": "AUC",
     "auprc": "Average precision",
@@ -43,7 +47,7 @@ def number(value: float | None, places: int = 3) -> str:
 def percent(value: float | None) -> str:
     if value is None:
         return "–"
-    return f"{100 * value:.{1 if 0 < value < 0.095 else 0}f}\N{NO-BREAK SPACE}%"
+    return f"{round(100 * value, 1 if value < 0.095 else 0):g}\N{NO-BREAK SPACE}%"
 
 
 def span(interval: Sequence[float] | None, places: int = 2) -> str:
@@ -55,6 +59,39 @@ def with_interval(estimate: Estimate) -> str:
         return SWAMPED
     text = number(estimate["value"], 2)
     return f"{text} ({span(estimate['interval'])})" if estimate["interval"] else text
+
+
+def power(value: float) -> str:
+    """1e-05 → 10⁻⁵"""
+    digits, _, exponent = f"{value:g}".partition("e")
+    if not exponent:
+        return digits
+    raised = str(int(exponent)).translate(str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹"))
+    return f"10{raised}" if digits == "1" else f"{digits} × 10{raised}"
+
+
+def about(kind: Kind) -> str:
+    """The first line of what a model, a builder or a target says of itself."""
+    text = type(kind).__doc__ or getattr(inspect.getmodule(type(kind)), "__doc__", None) or ""
+    return text.strip().partition("\n")[0].replace("`", "")
+
+
+def choices(kind: Kind) -> str:
+    """The settings that differ from the defaults."""
+    return _listed(kind.model_dump(mode="json", exclude_defaults=True, exclude={"kind", "names"}))
+
+
+def _listed(value: Any) -> str:
+    if isinstance(value, dict) and "sha256" in value:
+        return value["name"]
+    if isinstance(value, dict):
+        nested = {k: isinstance(v, dict) and "sha256" not in v for k, v in value.items()}
+        forms = {True: "{} ({})", False: "{} {}"}
+        return "; ".join(forms[nested[k]].format(k, _listed(v)) for k, v in value.items())
+    if isinstance(value, list):
+        more = [f"and {len(value) - _LISTED} more"] * (len(value) > _LISTED)
+        return ", ".join([*map(_listed, value[:_LISTED]), *more])
+    return str(value).lower() if isinstance(value, bool) else str(value)
 
 
 def node_names(layout: Layout) -> list[str]:

@@ -10,7 +10,7 @@ import pandas as pd
 from gnnmed.adaptation.local import adapted
 from gnnmed.errors import InputError
 from gnnmed.patients import Patient
-from gnnmed.predictions import predict
+from gnnmed.predictions import predict, predict_locally
 from gnnmed.progress import progress
 from gnnmed.study import Study
 from gnnmed_server.procedure import Outcome
@@ -92,7 +92,12 @@ def run_fold(
     with troubled_consortium(study, patients, faults, seed) as (consortium, grid):
         outcome = consortium.run()
         epsilon = consortium.epsilon()
-    predictions = predict(adapted(outcome.network, patients), tested)
+    network = adapted(outcome.network, patients)
+    if study.uncertainty.local:
+        calibrating = [p for p in patients if study.part(p.id, p.site) == "calibration"]
+        predictions = predict_locally(network, tested, calibrating)
+    else:
+        predictions = predict(network, tested)
     predictions.insert(2, "fold", study.split.fold)
     labelled = predictions[predictions.pop("labelled")]
     return Fold(study, outcome, epsilon, labelled, list(grid.traffic.values()), grid.checkpoints)

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from gnnmed.assessment import Evaluation, Explanation
 from gnnmed.building import Built, build_patients
 from gnnmed.cache import Cache
 from gnnmed.cohort import load_cohort
@@ -88,6 +89,12 @@ def baseline_study(study: Study) -> Study:
     return study.model_copy(update={"model": study.model.model_copy(update={"edges": False})})
 
 
+def without_extras(study: Study) -> Study:
+    """The same training, without the releases that only its own report would show."""
+    extras = {"evaluation": Evaluation(by_site=False), "explanation": Explanation(group=False)}
+    return study.model_copy(update=extras)
+
+
 def simulate(
     study: Study,
     built: Built,
@@ -101,5 +108,6 @@ def simulate(
     if study.frozen:
         baseline = None
     elif baseline_study(study) != study:
-        baseline = run_folds(baseline_study(study), built.patients, folds, seed=seed, faults=faults)
+        plain = without_extras(baseline_study(study))
+        baseline = run_folds(plain, built.patients, folds, seed=seed, faults=faults)
     return Simulation(study, built, runs, baseline, seed, faults)

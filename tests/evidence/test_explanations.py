@@ -33,7 +33,8 @@ def test_integrated_gradients_add_up_to_the_prediction(kind, files_of):
     found = METHODS["integrated_gradients"].run(probe, 8)
     torch.testing.assert_close(probe(probe.x), outputs)
     moved = float((outputs - probe(torch.zeros_like(probe.x))).sum())
-    slack = 0.05 * float(found.regions.abs().sum()) + 1e-6
+    jumps = "pool" in kind  # Dropping nodes makes steps along the path, which no gradient sees.
+    slack = (0.15 if jumps else 0.05) * float(found.regions.abs().sum()) + 1e-6
     assert float(found.regions.sum()) == pytest.approx(moved, abs=slack)
 
 

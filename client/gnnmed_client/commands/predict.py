@@ -1,0 +1,115 @@
+"""`gnnmed site predict` and `explain`. They need a model file, and no membership of a site."""
+
+from collections.abc import Iterable
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, cast
+
+import typer
+from typer import Argument, Option
+
+from gnnmed.console import plain
+from gnnmed.errors import InputError, nearest
+from gnnmed.files import write_whole
+
+if TYPE_CHECKING:
+    from gnnmed.predictor import Predictor
+
+app = typer.Typer()
+
+ModelPath = Annotated[Path, Argument(metavar="MODEL", help="A model.safetensors file.")]
+Sources = Annotated[
+    list[Path],
+    Argument(metavar="COHORT|SCAN...", help="Cohort files, which need no labels, or bare scans."),
+]
+DataFolder = Annotated[
+    Path | None, Option(exists=True, file_okay=False, help="The folder of the cohort's files.")
+]
+SiteName = Annotated[
+    str | None, Option(help="The site's name in the study, which picks its harmonisation.")
+]
+SkipBroken = Annotated[bool, Option("--skip-broken", help="Leave out files that cannot be read.")]
+
+
+@app.command()
+def predict(
+    model_file: ModelPath,
+    sources: Sources,
+    out: Annotated[
+        Path | None, Option(help="A folder, or a .csv file. By default the table is printed.")
+    ] = None,
+    data: DataFolder = None,
+    site: SiteName = None,
+    calibrate: Annotated[
+        Path | None,
+        Option(metavar="COHORT", help="Size the sets on this cohort's labelled patients."),
+    ] = None,
+    unseen: Annotated[
+        bool, Option("--unseen", help="None of these patients was in the study, so use them all.")
+    ] = False,
+    skip_broken: SkipBroken = False,
+) -> None:
+    """Give each patient a prediction, with its conformal set, uncertainty and flags."""
+    from gnnmed.predictor import Predictor
+    from gnnmed.report.patients import prediction_files
+    from gnnmed.report.spreadsheet import csv_text
+
+    model = Predictor(model_file)
+    patients = model.read(*sources, data=data, site=site, skip_broken=skip_broken)
+    usable, spent = list if unseen else model.held_out, set()
+    if calibrate:
+        labelled = usable(model.read(calibrate, data=data, site=site, skip_broken=skip_broken))
+        model.calibrate(labelled)
+        spent = {patient.id for patient in labelled}
+    table = model.predict(patients)
+    if out is None:
+        typer.echo(csv_text(table), nl=False)
+    elif out.suffix.lower() == ".csv":
+        _write(out.parent, [(out.name, csv_text(table))])
+    else:
+        estimates = model.evaluate([p for p in usable(patients) if p.id not in spent])
+        _write(out, prediction_files(model, patients, table, estimates))
+    flagged = f"{table['refer'].sum()} to refer, {table['unfamiliar'].eq(True).sum()} unfamiliar"
+    _tell(model, f"{len(table)} cases: {flagged}." + f" Wrote {out}." * bool(out))
+
+
+@app.command()
+def explain(
+    model_file: ModelPath,
+    sources: Sources,
+    out: Annotated[Path, Option(file_okay=False, help="The folder to write to.")],
+    method: Annotated[
+        str, Option(help="integrated_gradients, grad_cam, attention or gnnexplainer.")
+    ] = "integrated_gradients",
+    patient: Annotated[list[str] | None, Option(help="Only this patient. May be repeated.")] = None,
+    edges: Annotated[int, Option(min=0, help="How many of each case's edges to list.")] = 50,
+    data: DataFolder = None,
+    site: SiteName = None,
+    skip_broken: SkipBroken = False,
+) -> None:
+    """Show the regions and edges that each patient's prediction rests on."""
+    from gnnmed.predictor import Predictor
+    from gnnmed.report.patients import explanation_files
+
+    model = Predictor(model_file)
+    patients = model.read(*sources, data=data, site=site, skip_broken=skip_broken)
+    ids = {each.id for each in patients}
+    if unknown := set(patient or ()) - ids:
+        raise InputError(f'No patient has the id "{min(unknown)}". {nearest(min(unknown), ids)}')
+    chosen = [each for each in patients if not patient or each.id in patient]
+    found = model.explain(chosen, cast(Any, method), edges)
+    _write(out, explanation_files(model.study, found, cast(Any, method)))
+    for name, table in found._asdict().items():
+        if table.empty:  # Or an earlier run's table would pass for this one's.
+            (out / f"{name}.csv").unlink(missing_ok=True)
+    _tell(model, f"Explained {len(chosen)} patients in {out / 'explanations.html'}.")
+
+
+def _write(folder: Path, files: Iterable[tuple[str, str | bytes]]) -> None:
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    for name, content in files:
+        write_whole(folder / name, content)
+
+
+def _tell(model: "Predictor", outcome: str) -> None:
+    for line in [*dict.fromkeys(model.notes), outcome]:
+        typer.echo(plain(line), err=True)

@@ -1,0 +1,100 @@
+"""Each patient's explanation, as tables that stay at the patient's site."""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+import torch
+from torch_geometric.data import Data
+
+from gnnmed.adaptation.local import chunks, each_site
+from gnnmed.assessment import Method
+from gnnmed.errors import InputError, nearest
+from gnnmed.explanations.attention import NO_ATTENTION, attention_layers
+from gnnmed.explanations.methods import METHODS, each_case
+from gnnmed.explanations.probe import Attribution, Probe, gradient_of
+from gnnmed.network import Network
+from gnnmed.patients import Patient
+from gnnmed.report.words import node_names
+
+_EFFORT = 4
+
+
+class Explanations(NamedTuple):
+    """Each has `patient`, `site`, `case` and `attribution`. Cases and nodes count from one."""
+
+    regions: pd.DataFrame
+    edges: pd.DataFrame
+    features: pd.DataFrame
+    """Empty unless the graphs' features have names, as a table's do."""
+
+
+@torch.no_grad()
+def explain(
+    network: Network, patients: Sequence[Patient], method: Method, edges: int
+) -> Explanations:
+    if method not in METHODS:
+        raise InputError(f'Unknown method "{method}". {nearest(method, METHODS)}')
+    if method == "attention" and not attention_layers(network):
+        raise InputError(NO_ATTENTION)
+    tables: list[list[pd.DataFrame]] = [[], [], []]
+    seen: Counter[Patient] = Counter()
+    for own in each_site(network.eval(), patients):
+        for chunk in chunks(network, own):
+            for owner, case in zip(chunk.owner.tolist(), each_case(chunk.graphs), strict=True):
+                patient = chunk.patients[owner]
+                seen[patient] += 1
+                whose = {"patient": patient.id, "site": patient.site, "case": seen[patient]}
+                found = _attribute(network, case, method)
+                rows = _regions(network, case, found), _edges(network, found, edges)
+                for table, own_rows in zip(tables, (*rows, _features(network, found)), strict=True):
+                    table += [pd.DataFrame(whose | own_rows)] if own_rows else []
+    return Explanations(*(pd.concat(t, ignore_index=True) if t else pd.DataFrame() for t in tables))
+
+
+def _attribute(network: Network, case: Data, method: Method) -> Attribution:
+    graphs = network.prepare(case)
+    direction = gradient_of(lambda at: network.task.explained(at, graphs), network(graphs)[0])
+    probe = Probe(network, case, direction)
+    found = METHODS[method].run(probe, _EFFORT)
+    if found.edges is None and METHODS[method].signed and "adj" in probe.inputs:
+        adj = probe.inputs.adj  # To first order, what would be lost with each edge.
+        loss = adj * gradient_of(lambda each: probe(probe.x, each), adj)
+        return found._replace(edges=loss + loss.mT)
+    return found
+
+
+def _regions(network: Network, case: Data, found: Attribution) -> dict[str, Any]:
+    values, layout = found.regions.flatten().numpy(), network.layout
+    columns: dict[str, Any] = {"node": np.arange(len(values)) + 1}
+    if layout.dense:
+        columns["name"] = node_names(layout)
+    positions = layout.positions if layout.dense else case.get("pos")
+    if positions is not None:
+        columns |= dict(zip("xyz", positions.T.double().numpy().round(2), strict=False))
+    return columns | {"attribution": values}
+
+
+def _edges(network: Network, found: Attribution, most: int) -> dict[str, Any]:
+    if found.edges is None:
+        return {}
+    values, names = found.edges[0].triu(1).flatten(), node_names(network.layout)
+    top = values.abs().topk(min(most, int(values.count_nonzero()))).indices
+    one, other = np.divmod(top.numpy(), len(names))
+    columns = {
+        "node_a": one + 1,
+        "node_b": other + 1,
+        "name_a": [names[at] for at in one],
+        "name_b": [names[at] for at in other],
+        "attribution": values[top].numpy(),
+    }
+    return columns if len(top) else {}
+
+
+def _features(network: Network, found: Attribution) -> dict[str, Any]:
+    names = network.layout.feature_names
+    if found.features is None or len(names) != network.layout.features:
+        return {}
+    return {"feature": list(names), "attribution": found.features[0].sum(0).numpy()}

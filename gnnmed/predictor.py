@@ -1,0 +1,187 @@
+"""A saved model, put to work on a site's own files. Nothing here is private, or leaves the site.
+
+model = Predictor("model.safetensors")
+patients = model.read("new/cohort.toml")
+table = model.predict(patients)
+regions, edges, features = model.explain(patients)
+"""
+
+import os
+import shutil
+import tempfile
+import weakref
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import pandas as pd
+import torch
+
+from gnnmed.adaptation.local import chunks, each_site
+from gnnmed.adaptation.site import ANY_SITE
+from gnnmed.assessment import Method
+from gnnmed.building import build_patients
+from gnnmed.cohort import Cohort, CohortFile, load_cohort
+from gnnmed.errors import InputError
+from gnnmed.estimates import Estimates, from_predictions
+from gnnmed.explanations.tables import Explanations, explain
+from gnnmed.model_file import load_model
+from gnnmed.patients import Patient
+from gnnmed.predictions import predict
+from gnnmed.record import Record
+from gnnmed.study import Study
+from gnnmed.survey import Survey
+from gnnmed.tasks.base import Task
+from gnnmed.uncertainty.conformal import exact_threshold
+
+Source = str | os.PathLike[str]
+
+
+class Predictor:
+    def __init__(self, model: Source) -> None:
+        self.study, self.network, self.guarantee = load_model(Path(model))
+        if self.study.census:
+            raise InputError("The study was a census, and trained no model.", file=Path(model))
+        self.notes: list[str] = []
+        """What `read` left out, or had to do without."""
+        self._store = Path(tempfile.mkdtemp(prefix="gnnmed-"))
+        weakref.finalize(self, shutil.rmtree, self._store, ignore_errors=True)
+
+    def read(
+        self,
+        *sources: Source,
+        data: Source | None = None,
+        site: str | None = None,
+        skip_broken: bool = False,
+    ) -> list[Patient]:
+        """The patients of cohort files, whose labels are optional, or of one scan each.
+
+        `site` is the name that the site had in the study, which picks its harmonisation.
+        """
+        paths, folder = [Path(source) for source in sources], Path(data) if data else None
+        if not paths:
+            raise InputError("There is nothing to read.", mend="Name a cohort file, or scans.")
+        files = [path for path in paths if path.suffix.lower() == ".toml"]
+        cohorts = [self._lenient(load_cohort(path, self.study, data=folder)) for path in files]
+        if scans := [path for path in paths if path not in files]:
+            cohorts.append(self._of_scans(scans))
+        built = build_patients(
+            self.study, cohorts, self._store, skip_broken=skip_broken, distinct=False
+        )
+        self.notes += [f"Rows left out, {why}: {rows}." for why, rows in built.left_out.items()]
+        self.notes += map(str, [*built.skipped, *built.notes])
+        patients = [replace(patient, site=site or patient.site) for patient in built.patients]
+        if twice := [key for key, n in Counter((p.id, p.site) for p in patients).items() if n > 1]:
+            raise InputError(f'Two patients at {site} would have the id "{twice[0][0]}".')
+        self._harmonise(patients)
+        return patients
+
+    def _harmonise(self, patients: list[Patient]) -> None:
+        """Fix each new site's correction once, so that it holds for any selection of patients."""
+        site = self.network.site
+        if not any(site.known.values()) or ANY_SITE in site.known:
+            return
+        for own in each_site(self.network, [p for p in patients if p.site not in site.known]):
+            if correction := {
+                name: part for name, part in site.named_buffers(recurse=False) if name != "lost"
+            }:
+                site.known[own[0].site] = correction
+            how = "is estimated from these patients" if correction else "is missing"
+            self.notes.append(
+                f'The model was harmonised to its sites, and "{own[0].site}" is not one, so its '
+                f"correction {how}. Name the site with --site, or see `gnnmed site adapt`."
+            )
+
+    def _lenient(self, cohort: Cohort) -> Cohort:
+        """The cohort, without the columns that it lacks and that a prediction does not need."""
+        study = self.study
+        spare = {*study.target.columns, *study.evaluation.subgroups} - {*study.graph.columns}
+        places = {problem.place for problem in cohort.survey(study).problems}
+        lacking = sorted(name for name in spare if f"columns.{name}" in places)
+        self._note_missing(lacking)
+        absent = [*cohort.options.absent, *lacking]
+        return replace(cohort, options=cohort.options.model_copy(update={"absent": absent}))
+
+    def _of_scans(self, scans: list[Path]) -> Cohort:
+        graph = self.study.graph
+        if needed := [*graph.columns, *self.study.include]:
+            rule = f"The model reads more than a scan: it needs {', '.join(needed)} as well."
+            raise InputError(rule, file=scans[0], mend="Describe the patients in a cohort file.")
+        self._note_missing(list(self.study.variables))
+        options = CohortFile(patient="name", files="{name}")
+        return _Scans(scans[0], Path(), options, graph.Reading(), scans)
+
+    def _note_missing(self, columns: list[str]) -> None:
+        if variables := [name for name in columns if name in self.study.variables]:
+            self.notes.append(f"Taken as missing: {', '.join(variables)}.")
+
+    def predict(self, patients: Sequence[Patient]) -> pd.DataFrame:
+        """A row for each case. The label's columns are empty where there is none, or absent."""
+        rows = predict(self.network, patients)
+        labelled, truth = rows.pop("labelled"), self.study.target.truth_columns
+        if not labelled.any():
+            return rows.drop(columns=truth, errors="ignore")
+        return rows.assign(**{name: rows[name].where(labelled) for name in truth if name in rows})
+
+    def explain(
+        self, patients: Sequence[Patient], method: Method = "integrated_gradients", edges: int = 50
+    ) -> Explanations:
+        """Tables of every region, and of each case's strongest `edges`."""
+        return explain(self.network, patients, method, edges)
+
+    def artefacts(self, patients: Sequence[Patient]) -> Iterator[tuple[Patient, int, str, bytes]]:
+        """Masks and the like: each with its patient, the case's number and the file's suffix."""
+        network = self.network.eval()
+        if type(network.task).artefacts is Task.artefacts:
+            return
+        for own in each_site(network, patients):
+            for chunk in chunks(network, own):
+                with torch.no_grad():
+                    graphs = network.prepare(chunk.graphs)
+                    made = network.task.artefacts(network(graphs)[0], graphs, network.threshold)
+                seen: Counter[int] = Counter()
+                for owner, files in zip(chunk.owner.tolist(), made, strict=False):
+                    seen[owner] += 1
+                    yield from ((chunk.patients[owner], seen[owner], *f) for f in files.items())
+
+    def held_out(self, patients: Sequence[Patient]) -> list[Patient]:
+        """Those who cannot have been trained on, if their ids are those of the study."""
+        return [p for p in patients if self.study.part(p.id, p.site) != "train"]
+
+    def calibrate(self, patients: Sequence[Patient]) -> None:
+        """Size the conformal sets exactly, on labelled patients whom the model never trained on."""
+        threshold = exact_threshold(self.network, patients, self.study.uncertainty.coverage)
+        if (threshold >= 1).any():
+            coverage = self.study.uncertainty.coverage
+            each = " of each class" if self.study.uncertainty.classwise else ""
+            rule = f"Too few labelled patients{each} are held out to promise {coverage:.0%}."
+            raise InputError(rule, mend=f"It takes at least {coverage / (1 - coverage):.0f}.")
+        self.network.threshold.copy_(threshold)
+
+    def evaluate(self, patients: Sequence[Patient]) -> Estimates:
+        """Exact metrics with 95 % intervals, over those who have a label."""
+        rows = predict(self.network, patients) if patients else None
+        if rows is None or not rows["labelled"].any():
+            return {}
+        return from_predictions(self.study.target, rows[rows["labelled"]])
+
+
+@dataclass(frozen=True)
+class _Scans(Cohort):
+    """Files with no table. Each is a patient, whose id is the path as it was given."""
+
+    scans: list[Path]
+
+    def survey(self, study: Study) -> Survey:
+        fields = dict.fromkeys(study.columns)
+        records = [
+            Record(str(scan), "local", fields, {"main": scan}, self.reading, scan, 0)
+            for scan in dict.fromkeys(self.scans)
+        ]
+        return _Listed(records)
+
+
+class _Listed(Survey):
+    def __init__(self, records: list[Record]) -> None:
+        self.records, self.problems, self.left_out = records, [], {}
