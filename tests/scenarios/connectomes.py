@@ -16,7 +16,7 @@ def connectome(folder):
 
 @scenario
 def connectome_repeated_scans(folder):
-    """Three classes, each patient's own edges, and one patient with ten scans."""
+    """Three classes, phenotypes, each patient's own edges, and one patient with ten scans."""
     write_connectomes(folder, classes=3)
     with (folder / "patients.csv").open("a") as table:
         for scan in range(9):
@@ -26,7 +26,8 @@ def connectome_repeated_scans(folder):
     merge = ", ".join(f'again{scan} = "p00001"' for scan in range(9))
     with (folder / "cohort.toml").open("a") as cohort:
         cohort.write(f"merge = {{ {merge} }}\n")
-    return ["graph.edges=top_k", "graph.neighbours=3", "graph.scaling=standardise"]
+    phenotypes = ["variables.age.range=[0, 120]", 'variables.sex.categories=["female", "male"]']
+    return ["graph.edges=top_k", "graph.neighbours=3", "graph.scaling=standardise", *phenotypes]
 
 
 @scenario

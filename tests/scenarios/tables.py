@@ -1,7 +1,6 @@
 import numpy as np
 
 from scenarios import scenario
-from scenarios.connectomes import write_connectomes
 
 VARIABLES = """
 [variables]
@@ -75,9 +74,3 @@ def table_population(folder):
 def table_label_graph(folder):
     write_table(folder, "labels")
     return ["model.kind=label_gcn"]
-
-
-@scenario
-def connectome_with_phenotypes(folder):
-    write_connectomes(folder)
-    return ["variables.age.range=[0, 120]", 'variables.sex.categories=["female", "male"]']
