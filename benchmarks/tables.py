@@ -22,6 +22,8 @@ CASES = {
     "tcga_brca": ("tcga_brca", ["smooth"], ["c_index", "observed_to_expected", "coverage"]),
     "abide_age": ("abide", ["smooth"], ["mae", "r2", "coverage", "interval_width"]),
 }
+# These rounds read test patients alone, so leaving them out changes no exact figure.
+QUICK = ["explanation.group=false", "evaluation.by_site=false"]
 
 
 def accuracy(example, epsilons, seeds):
@@ -32,7 +34,9 @@ def accuracy(example, epsilons, seeds):
         for kind in kinds:
             for epsilon in epsilons:
                 privacy = "privacy.noise=off" if epsilon == "off" else f"privacy.epsilon={epsilon}"
-                study = load_study(path, data=data, settings=[privacy, f"model.kind={kind}"])
+                study = load_study(
+                    path, data=data, settings=[privacy, f"model.kind={kind}", *QUICK]
+                )
                 runs = [
                     study.target.metrics(
                         all_predictions(run_folds(study, built.patients, 5, seed=s))
