@@ -24,6 +24,8 @@ from gnnmed.study import Study
 from gnnmed.tasks.classes import Classes
 
 LEAST_PATIENTS = 10
+NO_GUARANTEE = {"private": False, "local": True, "epsilon": None, "delta": None}
+"""What becomes of a model's guarantee once it holds exact figures."""
 _MOST_CASE_MIX = 0.1
 """Where sites explain this much of the labels, their mean features are signal, not scanner."""
 
@@ -77,13 +79,13 @@ def adapted(network: Network, patients: Sequence[Patient]) -> Network:
 
 
 @torch.no_grad()
-def estimate(network: Network, patients: Sequence[Patient]) -> Correction:
-    """The correction for the one site that `patients` stand for."""
+def estimate(network: Network, patients: Sequence[Patient], *, centre: bool = False) -> Correction:
+    """The correction for the one site that `patients` stand for. `centre` insists on centring."""
     site, study = network.site, network.study
     if len(patients) < LEAST_PATIENTS:
         return {}
     found: Correction = {}
-    if strength := _strength(study, float(site.priors.case_mix)):
+    if strength := _strength(study, float(site.priors.case_mix), centre):
         memory, scales = {}, site.harmoniser.scales and site.received(SiteSpreads.name)
         for figure in [SiteMeans, SiteSpreads][: 1 + scales]:
             site.use("", found)
@@ -97,17 +99,19 @@ def estimate(network: Network, patients: Sequence[Patient]) -> Correction:
     return found
 
 
-def _strength(study: Study, case_mix: float) -> float:
+def _strength(study: Study, case_mix: float, insist: bool) -> float:
     """How much of a site's departure from the centre to remove.
 
     Without labels, a scanner cannot be told from a sicker population. So unless the study says,
     only what instruments measure is moved, and only as far as the sites' classes were alike.
     """
     options = study.adaptation
-    if study.graph.scaling == "none" or (options.labels and options.features == "none"):
+    if study.graph.scaling == "none":
         return 0.0
-    if options.features != "none" or options.local == "new":
+    if insist or options.features != "none" or options.local == "new":
         return 1.0
+    if options.labels:
+        return 0.0
     if not (study.graph.needs_files and isinstance(study.target, Classes)):
         return float(options.local == "all")
     return max(0.0, 1 - (case_mix / _MOST_CASE_MIX) ** 2)
