@@ -14,7 +14,7 @@ from pathlib import Path
 from gnnmed.cohort import load_cohort
 from gnnmed.study import load_study
 from gnnmed_sim.folds import all_predictions, run_folds
-from gnnmed_sim.simulation import built_cohorts
+from gnnmed_sim.simulation import built_cohorts, without_extras
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 CASES = {
@@ -22,8 +22,6 @@ CASES = {
     "tcga_brca": ("tcga_brca", ["smooth"], ["c_index", "observed_to_expected", "coverage"]),
     "abide_age": ("abide", ["smooth"], ["mae", "r2", "coverage", "interval_width"]),
 }
-# These rounds read test patients alone, so leaving them out changes no exact figure.
-QUICK = ["explanation.group=false", "evaluation.by_site=false"]
 
 
 def accuracy(example, epsilons, seeds):
@@ -34,9 +32,8 @@ def accuracy(example, epsilons, seeds):
         for kind in kinds:
             for epsilon in epsilons:
                 privacy = "privacy.noise=off" if epsilon == "off" else f"privacy.epsilon={epsilon}"
-                study = load_study(
-                    path, data=data, settings=[privacy, f"model.kind={kind}", *QUICK]
-                )
+                study = load_study(path, data=data, settings=[privacy, f"model.kind={kind}"])
+                study = without_extras(study)
                 runs = [
                     study.target.metrics(
                         all_predictions(run_folds(study, built.patients, 5, seed=s))

@@ -69,6 +69,11 @@ class Layout:
         return self.nodes is not None
 
     @property
+    def tabular(self) -> bool:
+        """Whether a case is one row of named features, which explanations then rank."""
+        return self.nodes == 1 and bool(self.feature_names)
+
+    @property
     def shape(self) -> tuple[int, ...]:
         """The shape of `x`, without the axes that it lacks or that vary."""
         return tuple(size for size in (self.nodes, self.steps, self.features) if size is not None)

@@ -29,6 +29,8 @@ def _claim(study: Study, purpose: str, share: float) -> Claim | None:
     layout = study.layout
     if not (study.explanation.group and layout.dense and not layout.per_node and share):
         return None
+    if layout.tabular and study.explanation.method != "integrated_gradients":
+        return None  # The other methods weigh whole nodes.
     return Claim(purpose, ("test",), share=share * study.explanation.share)
 
 
@@ -107,13 +109,17 @@ class RegionSupport(_Support):
     @classmethod
     def claim(cls, study: Study) -> Claim | None:
         share = 1 - _BALANCE_SHARE - _edge_share(study)
-        return _claim(study, "Which regions the model's right answers rest on", share)
+        word = "features" if study.layout.tabular else "regions"
+        return _claim(study, f"Which {word} the model's right answers rest on", share)
 
     @property
     def size(self) -> int:
-        return 2 * self.network.layout.shape[0]
+        layout = self.network.layout
+        return 2 * (layout.features if layout.tabular else layout.shape[0])
 
     def _values(self, found: Attribution, arguments: Mapping[str, Tensor]) -> Tensor:
+        if self.network.layout.tabular and found.features is not None:
+            return found.features[:, 0]
         return found.regions
 
 

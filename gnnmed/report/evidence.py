@@ -124,7 +124,7 @@ def _biomarker_figures(evidence: Evidence) -> dict[str, str]:
     found, study = evidence.biomarkers, evidence.study
     if not found:
         return {}
-    z, names = np.array(found["z"]), words.node_names(study.layout)
+    z, names = np.array(found["z"]), words.marker_names(study.layout)
     top = np.argsort(-z)[:_RANKED].tolist()
     ranked = [f"{rank}. {names[at]}" for rank, at in enumerate(top, 1)]
     title = "Support from the test patients (z)"

@@ -11,7 +11,7 @@ import torch
 from gnnmed.estimates import Estimates, Tally, added, from_predictions, from_tally
 from gnnmed.explanations.biomarkers import findings
 from gnnmed.queries.evaluation import Evaluation, SiteEvaluation, SubgroupEvaluation
-from gnnmed.report.words import node_names
+from gnnmed.report.words import marker_names
 from gnnmed.study import Study
 from gnnmed.tasks.curves import REFERRED, Curve, referral_curve
 
@@ -91,7 +91,7 @@ def biomarkers(study: Study, folds: Sequence[Released]) -> dict[str, Any]:
     supports = [fold["support"] for fold in folds if fold.get("support")]
     if not supports:
         return {}
-    regions, names = findings([each["regions"] for each in supports]), node_names(study.layout)
+    regions, names = findings([each["regions"] for each in supports]), marker_names(study.layout)
     edges: dict[tuple[int, int], float] = {}
     if first := next((each for each in supports if "edges" in each), None):
         links = findings([first["edges"]])

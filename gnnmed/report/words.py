@@ -97,3 +97,12 @@ def _listed(value: Any) -> str:
 def node_names(layout: Layout) -> list[str]:
     word = "Node" if layout.positions is None else "Region"
     return list(layout.names) or [f"{word} {at + 1}" for at in range(layout.nodes or 0)]
+
+
+def marker(layout: Layout) -> str:
+    """What a group explanation ranks."""
+    return "feature" if layout.tabular else "node" if layout.positions is None else "region"
+
+
+def marker_names(layout: Layout) -> list[str]:
+    return list(layout.feature_names) if layout.tabular else node_names(layout)

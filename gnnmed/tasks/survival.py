@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     from pandas import DataFrame
 
 _MOST_INTERVALS = 200
-_BANDS, _BINS = 6, 24
+_BANDS, _BINS = 4, 24
 """Of time, the last beyond the horizon, and of risk, in a tally."""
 _COVERED = 0.3
 _UNEVEN = 0.5

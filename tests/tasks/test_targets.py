@@ -15,6 +15,7 @@ from torch_geometric.data import Data
 from gnnmed.errors import InputError
 from gnnmed.predictions import predict
 from gnnmed.record import Record
+from gnnmed.report.readings import biomarkers
 from gnnmed.tasks.classes import Classes
 from gnnmed.tasks.concordance import concordance
 from gnnmed.tasks.labels import Labels
@@ -52,8 +53,8 @@ def run(tmp_path_factory):
 @pytest.mark.parametrize(
     ("target", "metric", "low", "high", "agreement"),
     [
-        ("labels", "auc", 0.88, 1, 0.08),
-        ("regression", "mae", 20, 60, 10),
+        ("labels", "auc", 0.9, 1, 0.08),
+        ("regression", "mae", 20, 40, 10),
         ("survival", "c_index", 0.75, 1, 0.05),
     ],
 )
@@ -63,6 +64,12 @@ def test_a_private_study_learns_reports_and_covers(run, target, metric, low, hig
     assert fold.outcome.released[metric] == pytest.approx(exact[metric], abs=agreement)
     assert 0.83 < exact["coverage"] < 0.98
     assert fold.outcome.released["coverage"] == pytest.approx(exact["coverage"], abs=0.05)
+
+
+def test_a_tables_biomarkers_are_its_features(run):
+    fold, _ = run("classes", "explanation.group=true")
+    found = biomarkers(fold.study, [fold.outcome.released])
+    assert [feature["name"] for feature in found["regions"]] == ["marker"]
 
 
 def test_survival_curves_fall_and_expect_the_events_that_are_seen(run):
