@@ -18,6 +18,7 @@ from pathlib import Path
 
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
+from torch import Tensor
 from torch_geometric.data import Data
 
 from gnnmed.errors import InputError
@@ -150,22 +151,33 @@ def _save(entry: Path, cases: Cases, sources: list[Path]) -> None:
         for n in cases.notes
     ]
     about = json.dumps({"fields": cases.fields, "scans": cases.scans, "notes": notes})
+    tensors = packed(cases.graphs)
     entry.parent.mkdir(mode=0o700, exist_ok=True)
-    write_whole(entry, save(packed(cases.graphs), {"about": about}))
+    write_whole(entry, save(tensors, {"about": about, "checksum": _checksum(tensors, about)}))
+
+
+def _checksum(tensors: dict[str, Tensor], about: str) -> str:
+    digest = hashlib.sha256(about.encode())
+    for name, tensor in sorted(tensors.items()):
+        digest.update(name.encode() + tensor.numpy().tobytes())
+    return digest.hexdigest()
 
 
 def _load(entry: Path, record: Record, sources: list[Path]) -> Cases | None:
-    """None for an entry that is absent or cut short, which is then built again."""
+    """None for an entry that is absent or damaged, which is then built again."""
     try:
         with safe_open(entry, "pt") as stored:
-            about = json.loads(stored.metadata()["about"])
-            graphs = unpacked({key: stored.get_tensor(key) for key in stored.offset_keys()})
+            metadata = stored.metadata() or {}
+            tensors = {key: stored.get_tensor(key) for key in stored.offset_keys()}
     except (OSError, SafetensorError):
         return None
+    if metadata.get("checksum") != _checksum(tensors, metadata.get("about", "")):
+        return None
+    about = json.loads(metadata["about"])
     notes = [
         record.error(rule, mend)
         if at is None
         else InputError(rule, file=sources[at], place=place, mend=mend)
         for rule, mend, at, place in about["notes"]
     ]
-    return Cases(graphs, about["fields"], about["scans"], notes, cached=True)
+    return Cases(unpacked(tensors), about["fields"], about["scans"], notes, cached=True)
