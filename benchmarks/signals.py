@@ -6,11 +6,13 @@ Real data come from GNNMED_DATA. `seizures` is synthetic, and is written afresh.
 """
 
 import argparse
+import math
 import os
 import statistics
 import tempfile
 from pathlib import Path
 
+from gnnmed.tasks.measures import mean_of_known
 from gnnmed_sim.folds import all_predictions, run_folds
 from gnnmed_sim.rehearsal import Rehearsal
 from gnnmed_sim.synthetic_eeg import Seizures, synthesise_seizures
@@ -39,8 +41,8 @@ def figures(study, patients, seed):
     exact = study.target.metrics(all_predictions(folds))
     found = {name: exact[name] for name in ["auc", *EVENTS] if name in exact}
     for name in set(EVENTS) & set(exact):
-        released = [fold.outcome.released[name] for fold in folds]
-        found[f"released {name}"] = statistics.mean(v for v in released if v is not None)
+        released = mean_of_known([fold.outcome.released[name] for fold in folds])
+        found[f"released {name}"] = math.nan if released is None else released
     return found
 
 

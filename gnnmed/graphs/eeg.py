@@ -24,7 +24,7 @@ Feature = Literal[
 ]
 
 _USUAL_MICROVOLTS = 30.0
-_REACH_MM = 60.0
+_REACH_MM = 50.0
 _LEAST_FOR_AVERAGE = 8
 
 

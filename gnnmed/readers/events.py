@@ -96,7 +96,7 @@ def read_events(path: Path) -> list[Event]:
             return edf_events(library.read_edf(path))
         if not path.read_bytes().endswith(b"\0\0"):
             raise ValueError("it does not end as a WFDB annotation file does")
-        marks = library.rdann(str(path.resolve().with_suffix("")), path.suffix[1:])
+        marks = library.read_annotations(path.absolute())
         rows = zip(marks.sample / marks.fs, marks.aux_note, marks.symbol, strict=True)
         return [Event(onset, 0, text.strip("\0") or symbol) for onset, text, symbol in rows]
     except Exception as error:  # The libraries raise all manner of things for a damaged file.

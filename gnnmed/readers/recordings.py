@@ -5,6 +5,7 @@ import struct
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
@@ -97,7 +98,7 @@ def _header(path: Path) -> Path:
     return header if header.is_file() and not path.is_file() else path
 
 
-def recording_files(path: Path) -> list[Path]:
+def recording_files(path: Path, *, segments: bool = True) -> list[Path]:
     """A recording's header, and the files that hold its samples and markers."""
     path = _header(path)
     suffix = path.suffix.lower()
@@ -110,12 +111,13 @@ def recording_files(path: Path) -> list[Path]:
     text = path.read_text("latin-1")
     if suffix == ".vhdr":
         names = re.findall(r"(?im)^(?:Data|Marker)File\s*=\s*(.+?)\s*$", text)
-        return [path, *(path.with_name(name.replace("$b", path.stem)) for name in names)]
+        return [path, *(path.parent / name.replace("$b", path.stem) for name in names)]
     first, *names = re.findall(r"(?m)^\s*([^#\s]\S*)", text) or [""]
-    if "/" in first:
-        rule = "WFDB records of several segments are not read."
-        raise InputError(rule, file=path, mend="Join the segments into one record.")
-    return [path, *(path.parent / name for name in dict.fromkeys(names))]
+    names = [name for name in dict.fromkeys(names) if name != "~"]
+    if "/" in first and segments:
+        headers = (path.parent / f"{name}.hea" for name in names)
+        return [path, *(f for each in headers for f in recording_files(each, segments=False))]
+    return [path, *(path.parent / name for name in names)]
 
 
 def _edf(path: Path, reading: RecordingReading) -> Recording:
@@ -197,21 +199,20 @@ def _check_brainvision_length(path: Path, raw: Any) -> None:
 
 def _wfdb(path: Path, reading: RecordingReading) -> Recording:
     wfdb = require("wfdb", "signals")
-    name = str(path.resolve().with_suffix(""))  # Absolute, so that it is never taken for a URL.
-    header = wfdb.rdheader(name)
+    path = path.absolute()  # So that it is never taken for a URL.
+    load = partial(wfdb.read_record, path, layout="uniform")
 
     def read(channels: list[int], start: int, stop: int) -> Samples:
-        return wfdb.rdrecord(name, start, stop).p_signal.T[channels]
+        return load(start=start, stop=stop, channels=channels).signals.values.T
 
-    length = header.sig_len or 0
-    if not 0 < length * header.n_sig <= 1 << 22:
-        length = length or wfdb.rdrecord(name).sig_len
-        read([0], length - 1, length)
-        source = read
-    else:
-        source = _from_memory(wfdb.rdrecord(name).p_signal.T)
-    names = [label or "" for label in header.sig_name]
-    return Recording(names, [header.fs] * len(names), header.units, length / header.fs, source)
+    frames = wfdb.read_header(path).n_frames or load().metadata.n_frames
+    try:
+        about = load(start=frames - 1, stop=frames).metadata
+    except ValueError:
+        rule = f"The record's files do not hold the {frames:,} samples that its header promises."
+        raise InputError(rule, file=path, mend=_COPY_AGAIN) from None
+    names, units = ([getattr(s, key) or "" for s in about.signals] for key in ("name", "units"))
+    return Recording(names, [about.fs] * len(names), units, frames / about.fs, read)
 
 
 def _from_memory(values: Samples) -> Callable[[list[int], int, int], Samples]:

@@ -18,8 +18,8 @@ _OLD_NAMES |= {"DI": "I", "DII": "II", "DIII": "III"}
 _ROWS = {"FP": -4, "AF": -3, "F": -2, "FC": -1, "FT": -1, "C": 0, "T": 0}
 _ROWS |= {"CP": 1, "TP": 1, "P": 2, "PO": 3, "O": 4, "N": -5, "I": 5}
 _HEAD_MM = 95.0
-_TENTH = math.pi / 8
-"""A tenth of the way from nasion to inion, with Fpz, T7, Oz and T8 on the equator."""
+_TENTH = math.pi / 10
+"""A tenth of the way from nasion to inion, which are on the equator."""
 
 
 def ends(channel: str) -> tuple[str, str]:
@@ -46,10 +46,11 @@ def _direction(electrode: str) -> NDArray[np.float64] | None:
     middle = np.array([0, -math.sin(row * _TENTH), math.cos(row * _TENTH)])
     if not number:
         return middle
-    turn = math.pi / 2 + max(-4, min(4, row)) * math.pi / 10
-    ring = np.array([side * math.sin(turn), math.cos(turn), 0])
+    turn = math.pi / 2 + max(-4, min(4, row)) * _TENTH
+    equator = np.array([side * math.sin(turn), math.cos(turn), 0])
     if out == 5 or abs(row) == 5:
-        return ring * math.cos(_TENTH) - np.array([0, 0, math.sin(_TENTH)])
+        return equator
+    ring = equator * math.cos(_TENTH) + np.array([0, 0, math.sin(_TENTH)])
     return ring if abs(row) == 4 else _along_row(middle, ring, out / 4)
 
 

@@ -69,7 +69,7 @@ class Events(Classes):
         above = self.chances(outputs)[:, 1] > self.alarm_above
         alarm = above & (_since_start(above, graphs.follows) >= self.persistence - 1)
         event = (graphs.y == 1) & graphs.labelled
-        longest = (self.longest_alarm / graphs.seconds).ceil().long()
+        longest = (self.longest_alarm / graphs.seconds).round().long().clamp(min=1)
         alarms = alarm & (_since_start(alarm, graphs.follows) % longest == 0)
         events = event & (_since_start(event, graphs.follows) == 0)
         found, true = (_overlaps(starts, alarm & event) for starts in (events, alarms))

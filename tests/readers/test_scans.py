@@ -66,7 +66,8 @@ OTHER_GRID = nibabel.affines.from_matvec(np.diag([-2.1, 2.1, 2.1]), [32.2, 0.4, 
     ],
     ids=lambda scan: scan["path"],
 )
-def test_region_series_agree_with_nilearn(scan, atlas, tmp_path):
+def test_region_series_agree_with_nilearn(scan, atlas, tmp_path, monkeypatch):
+    monkeypatch.setattr("gc.collect", lambda: 0)  # nilearn calls it often, at a second a test.
     path = write_scan(**scan | {"path": tmp_path / scan["path"]})
     expected = NiftiLabelsMasker(atlas, standardize=None, reports=False).fit_transform(path)
     np.testing.assert_allclose(region_series(path, read_atlas(atlas)), expected, rtol=1e-6)
@@ -94,7 +95,7 @@ def test_cleaning_agrees_with_nilearn(band, moved, tmp_path):
 def test_a_region_out_of_view_keeps_its_place_through_cleaning(atlas, tmp_path):
     path = write_scan(tmp_path / "scan.nii", (10, 8, 7, 60), seconds=2)
     cases = built(connectome(atlas, cleaning={"detrend": True, "low_pass": 0.1}), path)
-    assert cases.graphs[0].x.any(1).tolist() == [True] * 5 + [False]
+    assert cases.graphs[0].x.abs().amax(1).gt(1e-9).tolist() == [True] * 5 + [False]
     assert "1 of 6 regions are empty or constant (6)" in str(cases.notes[0])
 
 
@@ -176,7 +177,7 @@ def test_every_form_of_one_scan_gives_one_graph(atlas, tmp_path):
 
 def test_a_region_that_the_header_leaves_out_keeps_its_place(atlas, tmp_path):
     np.savetxt(tmp_path / "s.1D", np.delete(SERIES, 2, 1), header="2 3 7 11 13")
-    linked = features(connectome(atlas), tmp_path / "s.1D")[0].any(1)
+    linked = features(connectome(atlas), tmp_path / "s.1D")[0].abs().amax(1) > 1e-9
     assert linked.tolist() == [True, True, False, True, True, True]
 
 

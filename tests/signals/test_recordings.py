@@ -73,7 +73,7 @@ def test_every_format_notices_that_it_is_cut_short(tmp_path):
     for name, reading in write_formats(tmp_path).items():
         sources = graph.sources(record_of(graph, tmp_path / name))
         samples = max(sources, key=lambda path: path.stat().st_size)
-        samples.write_bytes(samples.read_bytes()[:-1090])
+        samples.write_bytes(samples.read_bytes()[:-1130])
         with pytest.raises(InputError, match="cut short"):
             built(graph, tmp_path / name, **reading)
 
@@ -122,7 +122,7 @@ def test_channels_are_matched_or_derived(wanted, held, expected):
 def test_electrodes_lie_where_mne_puts_them():
     known = mne.channels.make_standard_montage("spherical_1010").get_positions()["ch_pos"]
     for name, place in known.items():
-        np.testing.assert_allclose(position(name) / 95, place / np.linalg.norm(place), atol=0.13)
+        np.testing.assert_allclose(position(name) / 95, place / np.linalg.norm(place), atol=1e-3)
     assert all(position(name) is not None for name in MONTAGES["double-banana"].split())
 
 
