@@ -3,9 +3,11 @@
 import gzip
 import math
 import re
+import unicodedata
 import zipfile
 import zlib
 from collections.abc import Callable, Mapping
+from itertools import takewhile
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -21,6 +23,9 @@ MOST_BYTES = 1 << 29
 _MISSING = {"", "na", "n/a", "#n/a", "null"}
 _COPY_AGAIN = "It may be cut short; export it again."
 _MOST_TITLE_LINES = 100
+_COMMENT = re.compile(r"\s*(%|#(?!N/A|[A-Z/0]+[!?]))")
+"""A spreadsheet's #DIV/0! is no comment."""
+_NEARLY_NUMBER = re.compile(r"[-+(<>~]?\d+([.,' ]\d+)*[-)]? ?[^\W\d]*%?")
 
 Line = tuple[int, str]
 
@@ -123,31 +128,44 @@ def read_lines(path: Path) -> list[Line]:
         raise InputError("This is not UTF-8 text.", file=path, mend="Save it as UTF-8.") from None
     except (gzip.BadGzipFile, EOFError, zlib.error):
         raise InputError("The file cannot be unzipped.", file=path, mend=_COPY_AGAIN) from None
-    lines = text.replace("\N{MINUS SIGN}", "-").splitlines()
-    return [(number, line) for number, line in enumerate(lines, 1) if line.strip(' \t,;"\xa0')]
+    lines = unicodedata.normalize("NFKC", text).replace("\N{MINUS SIGN}", "-").splitlines()
+    return [(number, line) for number, line in enumerate(lines, 1) if line.strip(' \t,;"')]
 
 
 def _from_text(path: Path) -> Matrix:
     lines = read_lines(path)
-    body = [line for line in lines if line[1].lstrip()[0] not in "#%"]
+    body = [line for line in lines if not _COMMENT.match(line[1])]
     separator = _separator([text for _, text in body[-20:]])
-    start = _first_row(body, separator, path)
-    above = [text for number, text in lines[: 2 * _MOST_TITLE_LINES] if number < body[start][0]]
-    header = _cells(above[-1], separator) if above else []
-    body = body[start:]
+    body = body[_first_row(body, separator, path) :]
+    above = [text for number, text in lines[: 2 * _MOST_TITLE_LINES] if number < body[0][0]]
     if separator != ",":
         body = _with_decimal_points(body, path)
-    first = _cells(body[0][1], separator)
-    labels = next(at for at, cell in enumerate(first) if _is_number(cell) or _is_missing(cell))
-    values = _numbers(body, separator, labels, path)
-    header = [name.lstrip("#% ") for name in header if name not in ("#", "%")]
+    rows = [_cells(text, separator) for _, text in body[:_MOST_TITLE_LINES]]
+    labels = len(list(takewhile(_are_names, zip(*rows, strict=False))))
+    header = _header([_cells(text, separator) for text in above], len(rows[0]))
+    values = _numbers(body, separator, labels, len(header) - labels, path)
     unnamed = len(header) == values.shape[1] - 1 or header[:1] == [""]
-    if separator and unnamed and len(values) > 2 and _counts(values[:, 0]):
+    if separator and header and unnamed and len(values) > 2 and _counts(values[:, 0]):
         values, labels = values[:, 1:], labels + 1  # The index that pandas and R write.
-    if _numbers_the_columns(values):
+    if not header and _numbers_the_columns(values):
         values, header = values[1:], [f"{number:.0f}" for number in values[0]]
     width = values.shape[1]
     return Matrix(values, tuple(header[-width:]) if width <= len(header) <= width + labels else ())
+
+
+def _are_names(column: tuple[str, ...]) -> bool:
+    """Whether a column names its rows, rather than holding numbers that are badly written."""
+    return not any(_is_number(c) or _is_missing(c) or _NEARLY_NUMBER.fullmatch(c) for c in column)
+
+
+def _header(rows: list[list[str]], most: int) -> list[str]:
+    """The last row above the numbers that gives nearly every column a name of its own."""
+    for cells in reversed(rows):
+        names = [name.lstrip("#% ") for name in cells if name not in ("#", "%")]
+        names = names[: len(names) - _trailing_gaps(names)]
+        if max(most - 2, most // 2) < len(set(names)) == len(names) <= most:
+            return names
+    return []
 
 
 def _separator(rows: list[str]) -> str | None:
@@ -204,15 +222,19 @@ def _with_decimal_points(body: list[Line], path: Path) -> list[Line]:
     return [(number, line.replace(",", ".")) for number, line in body]
 
 
-def _numbers(body: list[Line], separator: str | None, labels: int, path: Path) -> NDArray[Any]:
-    """The rows, less `labels` columns of names."""
+def _numbers(
+    body: list[Line], separator: str | None, labels: int, least: int, path: Path
+) -> NDArray[Any]:
+    """The rows, less `labels` columns of names. Empty columns at the end count up to `least`."""
     if not labels:
         try:
-            return np.loadtxt([text for _, text in body], delimiter=separator, ndmin=2)
+            return np.loadtxt(
+                [text for _, text in body], delimiter=separator, ndmin=2, comments=None
+            )
         except ValueError:
             pass  # Cell by cell, to read gaps and quotes or to say what is wrong.
     rows = [(number, _cells(text, separator)[labels:]) for number, text in body]
-    width = max(len(cells) - _trailing_gaps(cells) for _, cells in rows[:_MOST_TITLE_LINES])
+    width = max(least, *(len(c) - _trailing_gaps(c) for _, c in rows[:_MOST_TITLE_LINES]))
     values = np.empty((len(rows), width))
     for row, (number, cells) in zip(values, rows, strict=True):
         if len(cells) < width or any(cells[width:]):

@@ -12,10 +12,12 @@ from numpy.typing import NDArray
 from pydantic import ConfigDict, Field
 
 from gnnmed.errors import InputError, nearest
+from gnnmed.notes import note
 from gnnmed.options import Options
 from gnnmed.readers import bids
 from gnnmed.readers.arrays import read_matrix
 from gnnmed.readers.atlas import Atlas, region_series
+from gnnmed.readers.cells import fold
 from gnnmed.readers.nifti import open_image
 from gnnmed.record import Record
 
@@ -106,22 +108,26 @@ class Regions:
 
     def _order(self, header: Sequence[str], path: Path) -> list[int] | None:
         """Each region's column, −1 if it was left out as empty. None: take them as they come."""
-        found = {name.casefold(): at for at, name in enumerate(header)}
+        found = {fold(name): at for at, name in enumerate(header)}
         numbers = [str(number) for number in self.atlas.numbers] if self.atlas else []
-        for names in ([name.casefold() for name in self.names], numbers):
+        for names in ([fold(name) for name in self.names], numbers):
             if (
                 2 * len(found) > self.count
                 and len(found) == len(header)
                 and found.keys() <= {*names}
             ):
                 return [found.get(name, -1) for name in names]
-        known = {name.casefold() for name in self.names}
+        known = {fold(name) for name in self.names}
         if found.keys() & known:
             if found.keys() > known:
-                return [found[name.casefold()] for name in self.names]
-            if stranger := next((name for name in header if name.casefold() not in known), None):
+                return [found[fold(name)] for name in self.names]
+            if stranger := next((name for name in header if fold(name) not in known), None):
                 rule = f'The study has no region "{stranger}". {nearest(stranger, self.names)}'
                 raise InputError(rule, file=path, mend="Mend the header.")
+        if known and not all(name.isdecimal() for name in header):
+            note(
+                "The header names none of the study's regions, so its order is trusted.", file=path
+            )
         return None
 
 
