@@ -15,6 +15,7 @@ from dataclasses import dataclass
 from functools import cache, lru_cache
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
+from typing import Any
 
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
@@ -51,7 +52,7 @@ def build_cases(builder: Builder, record: Record) -> Cases:
         raise record.error("The record gives no graph.", "Check its files, or exclude it.")
     scans = fingerprints(graphs)
     del graphs[0].scans
-    fields = [graph.pop("fields") if "fields" in graph else {} for graph in graphs]
+    fields: list[Any] = [graph.pop("fields") if "fields" in graph else {} for graph in graphs]
     return Cases(graphs, fields, scans, notes)
 
 

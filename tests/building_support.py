@@ -21,6 +21,7 @@ def record_of(graph, files, **reading):
 def built(graph, files, **reading):
     """The record's `Cases`, checked against the layout."""
     cases = build_cases(graph, record_of(graph, files, **reading))
+    assert len(graph.layout.feature_names) in (0, graph.layout.features)
     for case in cases.graphs:
         assert case.x.shape == graph.layout.shape
         assert case.x.dtype == torch.float32

@@ -64,7 +64,9 @@ class Connectome(Builder):
 
     @cached_property
     def _regions(self) -> Regions:
-        return Regions(self.regions, self.names, self.atlas and read_atlas(self.atlas.path))
+        return Regions(
+            self.regions, self.names, read_atlas(self.atlas.path) if self.atlas else None
+        )
 
     def describe(self) -> Layout:
         positions = adj = None

@@ -27,6 +27,13 @@ _BANDS = ((0.5, 3.0), (3.0, 8.0), (8.0, 16.0), (16.0, 40.0))
 _QUANTILES = (0.01, 0.1, 0.5, 0.9, 0.99)
 _SPANS = (-200, -120, -60, -35, -15, 15, 35, 60, 100, 160, 220, 280, 360)
 """Milliseconds from the middle of the QRS complex: P wave, PR segment, QRS, ST segment, T wave."""
+_NAMES = {
+    "waves": [f"{start} to {stop} ms" for start, stop in pairwise(_SPANS)]
+    + [f"{extreme} of {wave}" for wave in ("QRS", "T") for extreme in ("bottom", "top")],
+    "quantiles": [f"quantile {share:g}" for share in _QUANTILES],
+    "spectrum": [f"power, {low:g}–{high:g} Hz" for low, high in _BANDS],
+    "rhythm": ["interval between beats", "spread of intervals", "change between intervals"],
+}
 _SMALL = 200.0
 """Microvolts. Amplitudes count in proportion below this, and by their logarithm above."""
 
@@ -63,11 +70,16 @@ class ECG(Recorded):
         return torch.tensor([[float(frozenset((a, b)) in bonds) for a in leads] for b in leads])
 
     def describe(self) -> Layout:
-        leads = len(self.channels)
-        *steps, features = self._features(torch.zeros(leads, self.samples)).shape[1:]
-        adj = None if self.edges == "correlation" else self._anatomy()
-        names = tuple(self.channels)
-        return Layout(leads, features, *steps, adj=adj, names=names, tiled=self.tiled)  # type: ignore[misc]
+        x = self._features(torch.zeros(len(self.channels), self.samples))
+        return Layout(
+            len(x),
+            x.shape[-1],
+            x.shape[1] if x.ndim == 3 else None,
+            adj=None if self.edges == "correlation" else self._anatomy(),
+            names=tuple(self.channels),
+            feature_names=tuple(name for f in self.features for name in _NAMES.get(f, [f])),
+            tiled=self.tiled,
+        )
 
     def graphs(self, blocks: Iterator[Tensor], file: Path) -> list[Data]:
         cases = []

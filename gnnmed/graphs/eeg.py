@@ -124,7 +124,9 @@ class EEG(Recorded):
 
     @property
     def _places(self) -> NDArray[np.float64] | None:
-        places = self.positions or [position(name) for name in self.channels]
+        if self.positions:
+            return np.array(self.positions)
+        places = [position(name) for name in self.channels]
         return None if any(place is None for place in places) else np.array(places)
 
     @property
@@ -151,14 +153,25 @@ class EEG(Recorded):
         if self.layers:
             names = [f"{name} {low:g}–{high:g} Hz" for low, high in self.bands for name in names]
             places = None if places is None else places.repeat(bands, 1)
-        each = sum(len(self.channels) if name == "covariance" else 1 for name in self.features)
+        values = [
+            f"{feature.replace('_', ' ')}{other}"
+            for feature in self.features
+            for other in (
+                [f" with {c}" for c in self.channels] if feature == "covariance" else [""]
+            )
+        ]
+        if not (self.layers or self._raw):
+            values = [
+                f"{value}, {low:g}–{high:g} Hz" for value in values for low, high in self.bands
+            ]
         return Layout(
             len(names),
-            each * (1 if self.layers or self._raw else bands),
+            len(values),
             self.samples if self._raw else self.steps,
             adj=adj,
             positions=places,
             names=tuple(names),
+            feature_names=tuple(values),
             tiled=self.tiled,
         )
 

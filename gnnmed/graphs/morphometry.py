@@ -54,7 +54,8 @@ class Morphometry(Builder):
         return [f"{region}_{measure}" for region in self.regions for measure in self.measures]
 
     def describe(self) -> Layout:
-        return Layout(len(self.regions), len(self.measures), names=tuple(self.regions))
+        regions, measures = tuple(self.regions), tuple(self.measures)
+        return Layout(len(regions), len(measures), names=regions, feature_names=measures)
 
     def build(self, record: Record) -> list[Data]:
         usual, spread = torch.tensor([_TYPICAL[measure] for measure in self.measures]).T

@@ -1,6 +1,7 @@
 """What the builders for EEG, ECG and other recordings share: channels, filters and windows."""
 
 import hashlib
+import math
 from abc import abstractmethod
 from collections.abc import Iterator
 from pathlib import Path
@@ -192,7 +193,7 @@ class Recorded(Builder):
         file: Path,
         filled: bool,
     ) -> None:
-        named = derive(self.channels, names).any(1)
+        named = [row.any() for row in derive(self.channels, names)]
         absent = [(self.channels[at], named[at]) for at in np.flatnonzero(~weights.any(1))]
         faults = [
             f"{what}: {', '.join(channels)}."
@@ -203,7 +204,7 @@ class Recorded(Builder):
             note(" ".join(faults), file=file, mend="They are made from their neighbours.")
             return
         mend = "Exclude the recording."
-        if not named.all():
+        if not all(named):
             spare = [name for at, name in enumerate(names) if not weights[:, at].any()]
             mend = f"The file's other channels are: {', '.join(spare[:40]) or 'none'}. "
             mend += "If one is spelt another way, map it under rename in the cohort file."
@@ -247,7 +248,7 @@ class Recorded(Builder):
 
     def _check_count(self, windows: float, file: Path) -> None:
         layout = self.layout
-        each = np.prod(layout.shape) + (layout.shape[0] ** 2 if layout.adj is None else 0)
+        each = math.prod(layout.shape) + (layout.shape[0] ** 2 if layout.adj is None else 0)
         most = 100 * MOST_WINDOWS if self.pooled else min(MOST_WINDOWS, MOST_VALUES // each)
         if windows > most:
             rule = f"The recording has {windows:,.0f} windows; this study's limit is {most:,}."
@@ -288,7 +289,7 @@ def _files(record: Record) -> tuple[Path, Path | None]:
 
 def _probe(recording: Recording, channels: list[int]) -> dict[int, Samples]:
     """Each channel's finite values in a few stretches spread over the recording."""
-    probes = {}
+    probes: dict[int, Samples] = {}
     for rate in {recording.rates[at] for at in channels}:
         group = [at for at in channels if recording.rates[at] == rate]
         length, piece = round(recording.seconds * rate), max(round(_PROBE_SECONDS * rate), 100)

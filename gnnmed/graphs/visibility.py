@@ -18,6 +18,7 @@ from gnnmed.graphs.base import Layout, builders
 from gnnmed.graphs.recorded import Recorded
 
 _MOST_NODES = 2000
+_FEATURES = ("value", "swing", "slope", "degree", "reach")
 
 
 def visible(series: Tensor, *, horizontal: bool) -> Tensor:
@@ -49,10 +50,10 @@ class Visibility(Recorded):
         return self.samples**2
 
     def describe(self) -> Layout:
-        return Layout(self.samples, 5, tiled=self.tiled)
+        return Layout(self.samples, len(_FEATURES), feature_names=_FEATURES, tiled=self.tiled)
 
     def graphs(self, blocks: Iterator[Tensor], file: Path) -> list[Data]:
-        """A node has its value, swing and slope, over the recording's spread; degree; reach."""
+        """Heights are in units of the whole recording's standard deviation."""
         pieces = [block[:, 0] for block in blocks]
         spread = torch.cat(pieces).std().clamp(min=1e-30)
         lag = (torch.arange(self.samples) - torch.arange(self.samples)[:, None]).abs()

@@ -229,7 +229,10 @@ def _numbers(
     if not labels:
         try:
             return np.loadtxt(
-                [text for _, text in body], delimiter=separator, ndmin=2, comments=None
+                [text.replace("n/a", "nan") for _, text in body],
+                delimiter=separator,
+                ndmin=2,
+                comments=None,
             )
         except ValueError:
             pass  # Cell by cell, to read gaps and quotes or to say what is wrong.

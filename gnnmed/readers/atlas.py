@@ -16,6 +16,8 @@ from gnnmed.readers.nifti import open_image, read_volume
 
 MOST_VOLUMES = 100_000
 
+_ZIP_ERROR: Any = isal_zlib.error
+
 
 @dataclass(frozen=True, eq=False)
 class Atlas:
@@ -75,14 +77,14 @@ def region_series(path: Path, atlas: Atlas) -> NDArray[np.float64]:
             try:
                 stream.seek(stored.offset)
                 for at, row in enumerate(sums):
-                    if stream.readinto(volume.view(np.uint8)) < volume.nbytes:
+                    if stream.readinto(volume.view(np.uint8).data) < volume.nbytes:
                         raise EOFError(f"it ends in volume {at + 1} of {len(sums)}")
                     values = volume.take(voxels, mode="wrap").astype(np.float64)
                     np.add.reduceat(values, starts, out=row)
                     if not np.isfinite(row).all():
                         np.add.reduceat(np.where(np.isfinite(values), values, 0), starts, out=row)
                 stream.read(1)  # Reaching the end is what checks gzip's checksum.
-            except isal_zlib.error as error:
+            except _ZIP_ERROR as error:
                 raise OSError(error) from None
     series = np.zeros((len(sums), len(atlas.numbers)))
     series[:, present] = sums / np.diff(starts, append=len(voxels)) * stored.slope + stored.inter

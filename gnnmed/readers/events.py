@@ -97,8 +97,8 @@ def read_events(path: Path) -> list[Event]:
         if not path.read_bytes().endswith(b"\0\0"):
             raise ValueError("it does not end as a WFDB annotation file does")
         marks = library.read_annotations(path.absolute())
-        rows = zip(marks.sample / marks.fs, marks.aux_note, marks.symbol, strict=True)
-        return [Event(onset, 0, text.strip("\0") or symbol) for onset, text, symbol in rows]
+        each = zip(marks.sample / marks.fs, marks.aux_note, marks.symbol, strict=True)
+        return [Event(onset, 0, text.strip("\0") or symbol) for onset, text, symbol in each]
     except Exception as error:  # The libraries raise all manner of things for a damaged file.
         mend = "Copy it again, or save a .tsv with the columns onset, duration and label."
         rule = f"The annotations cannot be read: {error}."

@@ -24,7 +24,7 @@ def open_image(path: Path) -> Iterator[Any]:
     """An image whose voxels are not read yet. Damage found within the block is an `InputError`."""
     path.stat()
     try:
-        image: Any = nibabel.load(path)
+        image = _load(path)
         if math.prod(getattr(image, "shape", ())[:3]) > MOST_VOXELS:
             rule = f"The image is {image.shape}; the limit is {MOST_VOXELS:,} voxels a volume."
             raise InputError(rule, file=path, mend="Crop or downsample it.")
@@ -32,6 +32,13 @@ def open_image(path: Path) -> Iterator[Any]:
     except (ImageFileError, HeaderDataError, OSError, EOFError, zlib.error) as error:
         rule = f"The image cannot be read: {str(error).splitlines()[0].rstrip('.')}."
         raise InputError(rule, file=path, mend="It may be cut short; copy it again.") from None
+
+
+def _load(path: Path) -> Any:
+    try:
+        return nibabel.load(path)
+    except Exception as error:  # A damaged header raises all manner of things.
+        raise ImageFileError(str(error) or "its header is damaged") from None
 
 
 def read_volume(path: Path) -> tuple[NDArray[Any], NDArray[np.float64]]:
