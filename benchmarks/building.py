@@ -49,9 +49,8 @@ def build(folder, patients, threads, cache):
         seconds = time.perf_counter() - start
         graphs = sum(patient.nbytes for patient in built.patients) / 2**20
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**10
-    print(
-        f"{patients:>8} {threads:>7} {built.cached:>7} {seconds:>9.2f} {peak:>10.0f} {graphs:>12.0f}"
-    )
+    counts = f"{patients:>8} {threads:>7} {built.cached:>7}"
+    print(f"{counts} {seconds:>9.2f} {peak:>10.0f} {graphs:>12.0f}")
 
 
 def main():

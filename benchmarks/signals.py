@@ -6,13 +6,14 @@ Real data come from GNNMED_DATA. `seizures` is synthetic, and is written afresh.
 """
 
 import argparse
-import math
 import os
 import statistics
 import tempfile
 from pathlib import Path
 
-from gnnmed.tasks.measures import mean_of_known
+import torch
+
+from gnnmed.estimates import added
 from gnnmed_sim.folds import all_predictions, run_folds
 from gnnmed_sim.rehearsal import Rehearsal
 from gnnmed_sim.synthetic_eeg import Seizures, synthesise_seizures
@@ -40,9 +41,9 @@ def figures(study, patients, seed):
     folds = run_folds(study, patients, 5, seed=seed)
     exact = study.target.metrics(all_predictions(folds))
     found = {name: exact[name] for name in ["auc", *EVENTS] if name in exact}
-    for name in set(EVENTS) & set(exact):
-        released = mean_of_known([fold.outcome.released[name] for fold in folds])
-        found[f"released {name}"] = math.nan if released is None else released
+    tally = added([fold.outcome.released["tallies"]["evaluation"]["all"] for fold in folds])
+    released = study.target.read(torch.tensor(tally["values"], dtype=torch.float64))
+    found |= {f"released {name}": released[name] for name in EVENTS if name in released}
     return found
 
 

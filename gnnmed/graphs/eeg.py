@@ -58,6 +58,8 @@ class EEG(Recorded):
     edges: Literal["distance"] | Coupling | None = None
     """By default `distance` if every channel has a position, and `correlation` if not."""
     neighbours: int = Field(4, ge=1)
+    baseline: bool = False
+    """Take from each window's features their median over the recording."""
     layers: bool = False
     """A node for each band of each channel, linked within bands and between them."""
 
@@ -76,6 +78,8 @@ class EEG(Recorded):
             raise ValueError('The feature "raw" goes alone, without steps or layers.')
         if self.cases == "recordings" and (self.epochs or self.steps or self._raw):
             raise ValueError('Epochs, steps and raw signal need cases = "windows".')
+        if self.baseline and (self.pooled or self._raw):
+            raise ValueError('A baseline needs spectral features and cases = "windows", or epochs.')
         if "strength" in self.features and not self._spectra.coupling:
             raise ValueError(
                 'The feature "strength" needs edges from the signal, such as coherence.'
@@ -193,7 +197,12 @@ class EEG(Recorded):
             each = (self._sums(windows, pool=True) for windows in blocks)
             total = reduce(lambda a, b: {name: a[name] + b[name] for name in a}, each)
             return self._cases(self._features(total), total)
-        return [case for windows in blocks for case in self._from_windows(windows)]
+        cases = [case for windows in blocks for case in self._from_windows(windows)]
+        if self.baseline:
+            usual = torch.stack([case.x for case in cases]).median(0).values
+            for case in cases:
+                case.x = case.x - usual
+        return cases
 
     def _sums(self, windows: Tensor, *, pool: bool = False) -> Sums:
         length = self._spectra.samples

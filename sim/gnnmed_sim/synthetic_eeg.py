@@ -144,10 +144,16 @@ persistence = 2
 kind = "eeg"
 channels = "double-banana"
 window = 4
+baseline = true
 
 [graph.epochs]
 column = "state"
 background = "background"
+
+[training]  # A mean over a patient's many windows is a short gradient, so the clip is small.
+steps = 20
+clip = 0.1
+learning_rate = 40
 
 [privacy]
 epsilon = 8.0

@@ -138,7 +138,7 @@ def test_an_alarm_that_never_stops_is_mostly_false():
 def test_seizures_are_found_in_three_hospitals_files(tmp_path):
     synthesise_seizures(Seizures(patients=24, minutes=2), tmp_path)
     files = Files(tmp_path)
-    study = files.study("privacy.noise=off", "training.steps=30", "split.test=0.4")
+    study = files.study("privacy.noise=off", "split.test=0.4")
     patients = files.patients(study)
     (fold,) = run_folds(study, [replace(p, site="one") for p in patients], None, seed=0)
     exact = study.target.metrics(all_predictions([fold]))

@@ -183,3 +183,13 @@ def test_angles_wrap_round(tmp_path):
     np.save(tmp_path / "b.npy", np.deg2rad((degrees + 180) % 360 - 180))
     expected = features(graph, tmp_path / "a.npy")
     torch.testing.assert_close(features(graph, tmp_path / "b.npy", unit="radians"), expected)
+
+
+def test_a_baseline_removes_a_recordings_own_gain(tmp_path):
+    values = np.random.default_rng(0).normal(0, 10, (6, 20 * 128))
+    values[:, : 4 * 128] *= 10
+    graph = builder("eeg", channels=CHANNELS, cases="windows", baseline=True)
+    for gain in (1, 3):
+        write_edf(tmp_path / "a.edf", gain * values)
+        levels = features(graph, tmp_path / "a.edf").mean((1, 2))
+        np.testing.assert_allclose(levels, [2, 0, 0, 0, 0], atol=0.15)
