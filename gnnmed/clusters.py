@@ -50,7 +50,7 @@ def _choose(
     """Halve the nodes across a random direction until few enough are left."""
     if len(nodes) <= most:
         return nodes
-    direction = torch.randn(places.shape[1], generator=random)
+    direction = torch.randn(places.shape[1], generator=random, device="cpu").to(places)
     halves = nodes[(places[nodes] @ direction).argsort(stable=True)].chunk(2)
     if not strata:
         return _choose(halves[0], places, most, 0, random)

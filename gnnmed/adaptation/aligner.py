@@ -105,7 +105,7 @@ class Adversary(_Aligner):
             states = squashed(nodes, self.width)
         still = states.detach()
         guesses = self.guess(still - self.options.weight * (states - still))
-        losses = functional.softplus(-guesses * signs(f"site {site}", _BITS))
+        losses = functional.softplus(-guesses * signs(f"site {site}", _BITS).to(guesses))
         # Left free, the adversary's weights wind up and the game between the two never settles.
         units = torch.eye(self.width).expand(len(graphs.labelled), -1, -1)
         decay = (self.guess(units) - self.guess(0 * units)).square().sum(1).mean(1)

@@ -26,7 +26,7 @@ def signs(name: str, count: int) -> Tensor:
 
 def sketch(values: Tensor, width: int) -> Tensor:
     """[…, any] → […, width]: a count sketch, which keeps lengths on average."""
-    signed = values * signs("sketch", values.shape[-1])
+    signed = values * signs("sketch", values.shape[-1]).to(values)
     padded = functional.pad(signed, (0, -values.shape[-1] % width))
     return padded.unflatten(-1, (-1, width)).sum(-2)
 

@@ -245,7 +245,10 @@ class VariationalModel(PopulationModel):
         digest = hashlib.sha256(self.correct.weight.detach().cpu().numpy().tobytes()).digest()
         random = torch.Generator().manual_seed(int.from_bytes(digest[:7]))
         nodes = len(edges.bank)
-        kept = torch.rand(nodes + 1, nodes, generator=random).to(edges.bank) >= self.dropout.p
+        kept = (
+            torch.rand(nodes + 1, nodes, generator=random, device="cpu").to(edges.bank)
+            >= self.dropout.p
+        )
         return Pair(edges.cases * kept[0], edges.bank * kept[1:])
 
 

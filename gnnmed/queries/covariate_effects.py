@@ -37,7 +37,8 @@ class CovariateEffects(Query):
         if "site_means" not in site.memory:  # It was absent then, and has no mean to go by.
             return [torch.zeros(len(chunk.patients), self.size)]
         design, known = harmoniser.design(graphs, labels=True)
-        design = design - known * harmoniser.covariate_means(read_figure(site.memory["site_means"]))
+        figure = read_figure(site.memory["site_means"].to(design.device))
+        design = design - known * harmoniser.covariate_means(figure)
         x = case_means(self.network.layout, graphs, self.network.standardise(graphs.x)).flatten(1)
         both = torch.cat([design * SIDE, x / math.sqrt(harmoniser.width)], dim=1)
         return [chunk.mean(design[:, :, None] * both[:, None])]

@@ -26,7 +26,7 @@ class _Tallies(Query):
         graphs = copy.copy(chunk.graphs)
         graphs.owner = chunk.owner  # For a task that scores a patient's cases together.
         tally = self.study.target.tally(outputs, graphs, self.network.threshold)
-        return tally * chunk.graphs.labelled[:, None]
+        return tally.to(outputs.device) * chunk.graphs.labelled[:, None]
 
     def vectors(self, chunk: Chunk, arguments: Mapping[str, Tensor]) -> Vectors:
         return [chunk.mean(self._tallies(chunk))]
