@@ -15,6 +15,8 @@ import time
 from itertools import pairwise
 from pathlib import Path
 
+import psutil
+
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 
 from deployed import COORDINATOR, deployed, until
@@ -58,6 +60,20 @@ def federation(folder, sites, **synthesis):
     return study, deployed(folder, study, folder / "data/cohort.toml", sites=sites)
 
 
+def classes(count):
+    """More classes make a linear model larger."""
+    return f"target.classes={['control', 'case', *(f'class{at}' for at in range(count - 2))]}"
+
+
+def processor_seconds(run):
+    """By party. A coordinator's include those of its study."""
+    trees = {name: psutil.Process(process.pid) for name, process in run.processes.items()}
+    return {
+        name: sum(sum(p.cpu_times()[:2]) for p in [top, *top.children(recursive=True)])
+        for name, top in trees.items()
+    }
+
+
 def stock(folder):
     raise_loopback()
     (study, made), settings = federation(folder, 3), [*PLAIN, "training.steps=1000"]
@@ -74,18 +90,26 @@ def stock(folder):
 
 
 def wide(folder):
-    (study, made), settings = federation(folder, 20, regions=448), [*PLAIN, "training.steps=1000"]
+    study, made = federation(folder, 20, regions=200)
+    settings = [*PLAIN, "training.steps=1000", classes(5)]
     weights = Network(load_study(study, settings=settings)).size
     with made as run:
         run.start(*run.sites)
-        seconds = seconds_a_round(run, approved(run, study, settings), 30)
+        digest = approved(run, study, settings)
+        seconds_a_round(run, digest, 1)
+        register = Coordinator(run.home(COORDINATOR)).register
+        first, before = register.studies()[digest]["round"], processor_seconds(run)
+        seconds = seconds_a_round(run, digest, 20)
+        rounds = register.studies()[digest]["round"] - first
+        used = {name: (now - before[name]) / rounds for name, now in processor_seconds(run).items()}
     print(f"20 sites, {weights:,} weights: {seconds:.3f} s a round")
+    own = used.pop(COORDINATOR)
+    print(f"Processor time: coordinator {own:.3f} s, a site {statistics.mean(used.values()):.4f} s")
 
 
 def large(folder):
     study, made = federation(folder, 3, regions=1000)
-    classes = ["control", "case", *(f"class{at}" for at in range(49))]
-    settings = [*PLAIN, "training.steps=3", f"target.classes={classes}", "explanation.group=false"]
+    settings = [*PLAIN, "training.steps=3", classes(51), "explanation.group=false"]
     with made as run:
         run.start(*run.sites)
         digest = approved(run, study, settings)

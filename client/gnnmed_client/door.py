@@ -12,6 +12,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
+import numpy as np
 import torch
 from safetensors import SafetensorError
 from safetensors.torch import load, save
@@ -168,7 +169,7 @@ def _load_tensors(content: bytes, query: Query) -> dict[str, Tensor]:
     except (SafetensorError, KeyError, ValueError, RuntimeError):
         raise Refusal(Code.MALFORMED) from None
     received = {name: (tuple(value.shape), value.dtype) for name, value in tensors.items()}
-    if received != expected or not all(value.isfinite().all() for value in tensors.values()):
+    if received != expected or not all(np.isfinite(v.numpy()).all() for v in tensors.values()):
         raise Refusal(Code.MALFORMED)
     query.network.load_state_dict({name: tensors[name] for name in state})
     return {name: tensors[name] for name in query.arguments}
