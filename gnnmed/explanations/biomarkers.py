@@ -34,7 +34,7 @@ def findings(folds: Sequence[Support]) -> Finding:
     raised by that noise's standard deviation. In cross-validation each patient both teaches and
     tests, which can double it.
     """
-    sums, squares = (np.sum([fold[key] for fold in folds], axis=0) for key in ("sums", "squares"))  # type: ignore[literal-required]
+    sums, squares = (np.sum([fold[key] for fold in folds], axis=0) for key in ("sums", "squares"))
     doubt = math.hypot(*(fold["squares_noise"] for fold in folds))
     chance = (squares + doubt).clip(0) * min(len(folds), 2)
     z = sums / np.sqrt(chance + sum(fold["noise"] ** 2 for fold in folds) + 1e-3)

@@ -23,9 +23,14 @@ _MOST_NUMBERED = 12
 
 @as_svg
 def brain_figure(
-    study: Study, values: Array, marked: Sequence[int], edges: Mapping[tuple[int, int], float]
+    study: Study,
+    values: Array,
+    marked: Sequence[int],
+    edges: Mapping[tuple[int, int], float],
+    *,
+    faint: bool = False,
 ) -> Figure:
-    """The `marked` regions are numbered in order. Orange is above zero, and blue below."""
+    """`marked` regions are numbered: orange above zero and blue below, or hollow if `faint`."""
     layout, atlas = study.layout, getattr(study.graph, "atlas", None)
     assert layout.positions is not None
     positions = layout.positions.numpy()
@@ -52,10 +57,11 @@ def brain_figure(
         for rank, at in reversed(list(enumerate(marked))):
             numbered, order = rank < _MOST_NUMBERED, 3 + len(marked) - rank
             size = 110 + 90 * strength[at] if numbered else 30
-            axes.scatter(*flat[at], size, _colour(values[at]), edgecolors="white", zorder=order)
+            fill, ink = ("white", FAINT) if faint else (_colour(values[at]), "white")
+            axes.scatter(*flat[at], size, fill, edgecolors=ink, linewidths=0.8, zorder=order)
             if numbered:
                 middle = {"ha": "center", "va": "center_baseline", "zorder": order}
-                axes.text(*flat[at], str(rank + 1), color="white", fontsize=7.5, **middle)
+                axes.text(*flat[at], str(rank + 1), color=ink, fontsize=7.5, **middle)
         axes.set_aspect("equal")
         axes.set_axis_off()
     return figure
@@ -77,7 +83,7 @@ def _outline(axes: Axes, points: Array, width: float) -> None:
     """A glass view: darker where more of the atlas lies along the line of sight."""
     cell = max(_CELL, width)
     bins = [np.arange(a.min() - 3.5 * cell, a.max() + 4 * cell, cell) for a in points.T]
-    depth = ndimage.gaussian_filter(np.histogram2d(*points.T, bins=bins)[0], 0.9).T
+    depth = ndimage.gaussian_filter(np.histogramdd(points, bins)[0], 0.9).T
     centres = [(edges[1:] + edges[:-1]) / 2 for edges in bins]
     levels = depth.max() * np.array([0.1, 0.4, 0.7, 1.01])
     axes.contourf(*centres, depth, levels, colors=["#f3f5f8", "#e9edf2", "#dfe5ec"], zorder=-1)

@@ -26,7 +26,7 @@ MOST_ROWS = 60
 _RANKED = 12
 _PART_NAMES = {"train": "Training", "calibration": "Calibration", "test": "Test"}
 _FIGURES = (
-    *("roc", "reliability", "referral", "sites", "sites-coverage", "sites-released"),
+    *("roc", "reliability", "outcomes", "referral", "sites", "sites-coverage", "sites-released"),
     *("subgroups", "subgroups-coverage", "subgroups-released"),
     *("shift", "brain", "biomarkers", "budget"),
 )
@@ -81,6 +81,8 @@ def report_files(evidence: Evidence) -> dict[str, str]:
         "report.html",
         **vars(evidence),
         drawn=drawn,
+        strongest=_strongest(evidence),
+        marker_names=words.marker_names(study.layout),
         headline=study.target.headline,
         method=METHODS[study.explanation.method].title,
         part_names=_PART_NAMES,
@@ -100,6 +102,8 @@ def _results_figures(evidence: Evidence) -> dict[str, str]:
     if curves:
         drawn["roc"] = figures.roc_figure(curves)
         drawn["reliability"] = figures.reliability_figure(main.curves)
+    if main.chart:
+        drawn["outcomes"] = figures.chart_figure(main.chart)
     if main.referral:
         drawn["referral"] = figures.referral_figure(main.referral)
 
@@ -120,19 +124,23 @@ def _results_figures(evidence: Evidence) -> dict[str, str]:
     return drawn
 
 
+def _strongest(evidence: Evidence) -> list[int]:
+    return np.argsort(-np.array(evidence.biomarkers.get("z", [])))[:_RANKED].tolist()
+
+
 def _biomarker_figures(evidence: Evidence) -> dict[str, str]:
     found, study = evidence.biomarkers, evidence.study
     if not found:
         return {}
     z, names = np.array(found["z"]), words.marker_names(study.layout)
-    top = np.argsort(-z)[:_RANKED].tolist()
+    top = _strongest(evidence)
     ranked = [f"{rank}. {names[at]}" for rank, at in enumerate(top, 1)]
     title = "Support from the test patients (z)"
     drawn = {"biomarkers": figures.ranking_figure(ranked, z[top], title, found["threshold"])}
     if study.layout.positions is not None:
         marked = [region["index"] for region in found["regions"]]
         edges = {tuple(edge["ends"]): edge["z"] for edge in found["edges"]}
-        drawn["brain"] = brain_figure(study, z.clip(0), marked, edges)
+        drawn["brain"] = brain_figure(study, z.clip(0), marked or top, edges, faint=not marked)
     return drawn
 
 

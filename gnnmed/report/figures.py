@@ -11,6 +11,7 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 from gnnmed.estimates import Estimate
 from gnnmed.report import words
 from gnnmed.report.drawing import BLUE, COLOURS, FAINT, INK, ORANGE, RULE, as_svg, label
+from gnnmed.tasks.base import Chart
 from gnnmed.tasks.curves import Curve
 
 _WIDTH, _ROW = 4.7, 0.215
@@ -96,6 +97,20 @@ def reliability_figure(curves: Mapping[str, Curve]) -> Figure:
         lines += axes.plot(said, seen, color=colour, linewidth=1)
         axes.scatter(said, seen, 4 + 260 * cases / max(cases.sum(), 1), colour, linewidths=0)
     _legend(axes, lines, list(curves), "upper left")
+    return figure
+
+
+@as_svg
+def chart_figure(chart: Chart) -> Figure:
+    figure, axes = _chart()
+    named = {name: line for name, line in chart.lines.items() if name}
+    axes.plot(*chart.lines.get("", ([], [])), color=FAINT, linestyle=":", linewidth=0.9)
+    lines = [
+        axes.plot(*line, color=colour, linewidth=1.3)[0]
+        for line, colour in zip(named.values(), COLOURS, strict=False)
+    ]
+    _legend(axes, lines, list(named), "best")
+    axes.set(xlabel=label(chart.axes[0], 40), ylabel=label(chart.axes[1], 40))
     return figure
 
 

@@ -13,6 +13,7 @@ from gnnmed.explanations.biomarkers import findings
 from gnnmed.queries.evaluation import Evaluation, SiteEvaluation, SubgroupEvaluation
 from gnnmed.report.words import marker_names
 from gnnmed.study import Study
+from gnnmed.tasks.base import Chart
 from gnnmed.tasks.curves import REFERRED, Curve, referral_curve
 
 Released = Mapping[str, Any]
@@ -26,6 +27,7 @@ class Reading:
     by_site: dict[str, Estimates] = field(default_factory=dict)
     by_subgroup: dict[str, Estimates] = field(default_factory=dict)
     curves: dict[str, Curve] = field(default_factory=dict)
+    chart: Chart | None = None
     referral: list[dict[str, float | None]] = field(default_factory=list)
     """A metric among the cases that are kept, as more of the uncertain ones are `referred`."""
     shift: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
@@ -70,6 +72,7 @@ def pooled_reading(name: str, study: Study, predictions: pd.DataFrame) -> Readin
 def exact_reading(study: Study, predictions: pd.DataFrame) -> Reading:
     """From the labelled rows that `predict` gave."""
     task, reading = study.target, pooled_reading("Exact", study, predictions)
+    reading.chart = task.chart(predictions)
     for site, rows in predictions.groupby("site"):
         reading.by_site[str(site)] = from_predictions(task, rows)
     for name in study.evaluation.subgroups:

@@ -1,7 +1,7 @@
 """What every kind of target provides."""
 
 from abc import abstractmethod
-from typing import TYPE_CHECKING, Any, ClassVar, Literal
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple
 
 import torch
 from torch import Tensor
@@ -13,6 +13,14 @@ from gnnmed.registry import Kind, Registry
 
 if TYPE_CHECKING:
     from pandas import DataFrame
+
+
+class Chart(NamedTuple):
+    title: str
+    caption: str
+    axes: tuple[str, str]
+    lines: dict[str, tuple[Any, Any]]
+    """The x and the y of each line, by its name. One called "" is a dotted reference."""
 
 
 class Task(Kind):
@@ -151,6 +159,10 @@ class Task(Kind):
     def curves(self, predictions: "DataFrame") -> dict[str, tuple[Any, Any]]:
         """The truth and the probabilities of each yes-or-no question, from `report`'s rows."""
         return {}
+
+    def chart(self, predictions: "DataFrame") -> Chart | None:
+        """A figure for the report, from `report`'s rows, where `curves` has none to give."""
+        return None
 
     def histograms(self, tally: Tensor) -> dict[str, Tensor]:
         """The same from a tally: [2, bins] counts of no and of yes, in equal bins from 0 to 1."""

@@ -13,6 +13,10 @@ _RELIABILITY_BINS = 10
 _NOBODY = 1e-3
 
 
+def _sums(groups: ArrayLike, values: Array) -> Array:
+    return np.asarray(np.bincount(groups, values), float)  # type: ignore[arg-type]
+
+
 class Curve(NamedTuple):
     """How many cases were no and yes at each of some rising probabilities."""
 
@@ -24,7 +28,7 @@ class Curve(NamedTuple):
     def exact(cls, truth: ArrayLike, chances: ArrayLike) -> Self:
         chance, rank = np.unique(np.asarray(chances, float), return_inverse=True)
         yes = np.asarray(truth, float)
-        return cls(np.bincount(rank, 1 - yes), np.bincount(rank, yes), chance)
+        return cls(_sums(rank, 1 - yes), _sums(rank, yes), chance)
 
     @classmethod
     def binned(cls, counts: ArrayLike) -> Self:
@@ -57,7 +61,7 @@ class Curve(NamedTuple):
 
     def _by_tenths(self, values: Array) -> Array:
         tenth = (self.chance * _RELIABILITY_BINS).astype(int).clip(0, _RELIABILITY_BINS - 1)
-        return np.bincount(tenth, values, _RELIABILITY_BINS)
+        return _sums(tenth, values)
 
     def confusion(self) -> Array:
         """[truth, call], where a probability above a half is a call of yes."""

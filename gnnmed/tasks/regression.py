@@ -11,7 +11,7 @@ from torch.nn import functional
 from torch_geometric.data import Data
 
 from gnnmed.record import Record
-from gnnmed.tasks.base import Task, tasks
+from gnnmed.tasks.base import Chart, Task, tasks
 from gnnmed.tasks.measures import as_written, mean_of_known, share
 
 if TYPE_CHECKING:
@@ -136,6 +136,17 @@ class Regression(Task):
             "low": as_written((estimate - margin).clamp(*self.range)),
             "high": as_written((estimate + margin).clamp(*self.range)),
         }
+
+    def chart(self, predictions: "DataFrame") -> Chart:
+        ranked = predictions.sort_values("prediction")[["prediction", "label"]].to_numpy(float)
+        tenths = np.array_split(ranked, min(10, len(ranked)))
+        said, seen = np.array([tenth.mean(0) for tenth in tenths]).T
+        return Chart(
+            "Agreement",
+            "Means over each tenth of the cases, by prediction. The dotted line is equality.",
+            (f"Predicted {self.column}", f"Observed {self.column}"),
+            {"": (said, said), "cases": (said, seen)},
+        )
 
     def metrics(self, predictions: "DataFrame") -> dict[str, float | None]:
         truth, estimate, low, high = (

@@ -18,7 +18,7 @@ from torch.nn import functional
 from torch_geometric.data import Data
 
 from gnnmed.record import Record
-from gnnmed.tasks.base import Task, tasks
+from gnnmed.tasks.base import Chart, Task, tasks
 from gnnmed.tasks.concordance import binned_concordance, concordance
 from gnnmed.tasks.histograms import Array, bumps, counts_of, settled, total_of
 from gnnmed.tasks.measures import as_written, mean_of_known, share
@@ -193,6 +193,17 @@ class Survival(Task):
             "at_least": as_written(self._at_least(outputs, graphs, threshold)),
             "expected": self._accrued(outputs, graphs).tolist(),
         }
+
+    def chart(self, predictions: "DataFrame") -> Chart:
+        ranked, lines = predictions.sort_values("risk")[["label", "event"]].to_numpy(float), {}
+        for name, rows in zip(("Low", "Middle", "High"), np.array_split(ranked, 3), strict=True):
+            time, event = rows[np.lexsort((-rows[:, 1], rows[:, 0]))].T
+            left = np.append(1, np.cumprod(1 - event / np.arange(len(time), 0, -1)))
+            steps = np.append(0, time.repeat(2)), left.repeat(2)[:-1]
+            shown = steps[0] <= self.horizon
+            lines[f"{name} risk"] = steps[0][shown], steps[1][shown]
+        caption = "Kaplan–Meier curves for each third of the cases, by predicted risk."
+        return Chart("Survival", caption, ("Time", "Free of the event"), lines)
 
     def metrics(self, predictions: "DataFrame") -> dict[str, float | None]:
         names = ("label", "event", "risk", "at_least", "expected")
