@@ -1,6 +1,6 @@
 """Each family of models on real data, with privacy off and at ε = 8, beside the linear baseline.
 
-    python benchmarks/models.py [TRIAL...] [--models KIND...] [--out FILE]
+    python benchmarks/models.py [TRIAL...] [--models KIND...] [--budgets off 8] [--out FILE]
 
 Settings are the defaults, and figures are exact, over the test patients of five folds from one
 seed. Each result is kept in FILE as soon as it is known, and is not computed again: stop the
@@ -112,7 +112,7 @@ def measure(trial, rehearsal, model, budget, scratch):
     return study.target.metrics(all_predictions(folds))[study.target.headline]
 
 
-def run(name, trial, models, out):
+def run(name, trial, models, budgets, out):
     def known():
         return json.loads(out.read_text()) if out.exists() else {}
 
@@ -126,10 +126,10 @@ def run(name, trial, models, out):
             for model in models:
                 keys = {f"{name}, {model}, {label}": budget for label, budget in BUDGETS.items()}
                 for key, budget in keys.items():
-                    if key not in known():
+                    if key not in known() and budget.partition("=")[2] in budgets:
                         figure = measure(trial, rehearsal, model, budget, scratch)
                         write_whole(out, json.dumps(known() | {key: figure}, indent=1).encode())
-                figures = " | ".join(f"{known()[key]:.3f}" for key in keys)
+                figures = " | ".join(f"{known()[k]:.3f}" if k in known() else "–" for k in keys)
                 print(f"| `{model}` | {name} | {figures} |", flush=True)
 
 
@@ -137,6 +137,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("trials", nargs="*", metavar="TRIAL", help=", ".join(TRIALS))
     parser.add_argument("--models", nargs="+", metavar="KIND", help="instead of the trial's own")
+    parser.add_argument("--budgets", nargs="+", choices=["off", "8"], default=["off", "8"])
     parser.add_argument("--out", type=Path, default=Path("model-results.json"))
     options = parser.parse_args()
     if "GNNMED_DATA" not in os.environ:
@@ -145,7 +146,8 @@ def main():
         parser.error(f"Unknown trial {unknown.pop()}. Valid: {', '.join(TRIALS)}.")
     print(f"| Model | Trial | {' | '.join(BUDGETS)} |\n|---|---|---|---|")
     for name in options.trials or TRIALS:
-        run(name, TRIALS[name], options.models or TRIALS[name].models.split(), options.out)
+        models = options.models or TRIALS[name].models.split()
+        run(name, TRIALS[name], models, options.budgets, options.out)
 
 
 if __name__ == "__main__":
