@@ -1,7 +1,8 @@
 """Exact predictions for patients at hand. They stay wherever those patients' records are."""
 
 import copy
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from gnnmed.chunks import Chunk
 from gnnmed.network import Network
 from gnnmed.patients import Patient
 from gnnmed.queries.evaluation import subgroup_levels
+from gnnmed.tasks.base import Task
 from gnnmed.uncertainty.conformal import exact_threshold
 from gnnmed.uncertainty.distance import distance, unfamiliar
 from gnnmed.uncertainty.opinions import case_means, uncertainty
@@ -44,6 +46,24 @@ def predict_locally(
         local.threshold.copy_(network.threshold if threshold is None else threshold)
         frames.append(predict(local, tested))
     return pd.concat(frames, ignore_index=True)
+
+
+def artefacts(
+    network: Network, patients: Sequence[Patient]
+) -> Iterator[tuple[Patient, int, str, bytes]]:
+    """Masks and the like: each with its patient, the case's number and the file's suffix."""
+    network.eval()
+    if type(network.task).artefacts is Task.artefacts:
+        return
+    for own in each_site(network, patients):
+        for chunk in chunks(network, own):
+            with torch.no_grad():
+                graphs = network.prepare(chunk.graphs)
+                made = network.task.artefacts(network(graphs)[0], graphs, network.threshold)
+            seen: Counter[int] = Counter()
+            for owner, files in zip(chunk.owner.tolist(), made, strict=False):
+                seen[owner] += 1
+                yield from ((chunk.patients[owner], seen[owner], *f) for f in files.items())
 
 
 def _rows(network: Network, chunk: Chunk) -> pd.DataFrame:

@@ -16,9 +16,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 import pandas as pd
-import torch
 
-from gnnmed.adaptation.local import chunks, each_site
+from gnnmed.adaptation.local import each_site
 from gnnmed.adaptation.site import ANY_SITE
 from gnnmed.assessment import Method
 from gnnmed.building import build_patients
@@ -28,11 +27,10 @@ from gnnmed.estimates import Estimates, from_predictions
 from gnnmed.explanations.tables import Explanations, explain
 from gnnmed.model_file import load_model
 from gnnmed.patients import Patient
-from gnnmed.predictions import predict
+from gnnmed.predictions import artefacts, predict
 from gnnmed.record import Record
 from gnnmed.study import Study
 from gnnmed.survey import Survey
-from gnnmed.tasks.base import Task
 from gnnmed.uncertainty.conformal import exact_threshold
 
 Source = str | os.PathLike[str]
@@ -132,18 +130,7 @@ class Predictor:
 
     def artefacts(self, patients: Sequence[Patient]) -> Iterator[tuple[Patient, int, str, bytes]]:
         """Masks and the like: each with its patient, the case's number and the file's suffix."""
-        network = self.network.eval()
-        if type(network.task).artefacts is Task.artefacts:
-            return
-        for own in each_site(network, patients):
-            for chunk in chunks(network, own):
-                with torch.no_grad():
-                    graphs = network.prepare(chunk.graphs)
-                    made = network.task.artefacts(network(graphs)[0], graphs, network.threshold)
-                seen: Counter[int] = Counter()
-                for owner, files in zip(chunk.owner.tolist(), made, strict=False):
-                    seen[owner] += 1
-                    yield from ((chunk.patients[owner], seen[owner], *f) for f in files.items())
+        return artefacts(self.network, patients)
 
     def held_out(self, patients: Sequence[Patient]) -> list[Patient]:
         """Those who cannot have been trained on, if their ids are those of the study."""

@@ -33,8 +33,7 @@ def prediction_files(
     overlays: list[dict[str, Any]] = []
     several = len({patient.site for patient in patients}) > 1
     for patient, case, suffix, content in model.artefacts(patients):
-        name = _file_name(f"{patient.site}-{patient.id}" if several else patient.id)
-        yield f"{name}{f'+{case}' * (case > 1)}{suffix}", content
+        yield case_name(patient, case, with_site=several) + suffix, content
         if suffix.endswith(".overlay.png") and len(overlays) < _MOST_DRAWN:
             overlays.append({"patient": patient.id, "image": content})
     shown = table[:_MOST_ROWS].astype(object)
@@ -50,6 +49,12 @@ def prediction_files(
         notes=model.notes,
     )
     yield "predictions.html", page
+
+
+def case_name(patient: Patient, case: int, *, with_site: bool) -> str:
+    """What the files of one case are called, before their suffix."""
+    name = _file_name(f"{patient.site}-{patient.id}" if with_site else patient.id)
+    return f"{name}+{case}" if case > 1 else name
 
 
 def _file_name(text: str) -> str:

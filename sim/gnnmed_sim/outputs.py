@@ -4,8 +4,12 @@ import json
 from pathlib import Path
 from typing import Any
 
+from gnnmed.adaptation.local import adapted
+from gnnmed.files import write_whole
 from gnnmed.model_file import SavedModel, guarantee, model_bytes
+from gnnmed.predictions import artefacts
 from gnnmed.report.evidence import report_files, write_files
+from gnnmed.report.patients import case_name
 from gnnmed.report.spreadsheet import csv_text
 from gnnmed_sim.audit.verdict import Audit
 from gnnmed_sim.folds import all_predictions
@@ -31,8 +35,24 @@ def write_outputs(
         "model.safetensors": model_bytes(SavedModel(first.study, first.outcome.network, promise)),
         "results.json": json.dumps(evidence.simulated, indent=2, allow_nan=False),
     }
+    _write_maps(simulation, out / "maps")
     write_files(out, files)
     return dict(evidence.simulated)
+
+
+def _write_maps(simulation: Simulation, folder: Path) -> None:
+    """The test patients' label maps and the like. Overlays are for a site's own report alone."""
+    everyone = simulation.built.patients
+    if not simulation.study.layout.dense:
+        for fold in simulation.folds:
+            tested = [p for p in everyone if fold.study.part(p.id, p.site) == "test"]
+            network = adapted(fold.outcome.network, everyone)
+            for patient, case, suffix, content in artefacts(network, tested):
+                if suffix != ".overlay.png":
+                    folder.mkdir(parents=True, exist_ok=True)
+                    write_whole(
+                        folder / (case_name(patient, case, with_site=True) + suffix), content
+                    )
 
 
 def summary(figures: dict[str, Any], out: Path) -> str:

@@ -1,9 +1,11 @@
 """Reading scans and label maps, and keeping their geometry."""
 
+import base64
 import gzip
 
 import nibabel
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from nibabel.processing import resample_from_to
@@ -191,6 +193,36 @@ def test_bad_files_are_named(words, tmp_path):
         "sim", "run", tmp_path / "study.toml", tmp_path / "cohort.toml", "--out", tmp_path / "out"
     )
     assert status == 2 and words in output and name in output
+
+
+def test_maps_are_written_and_overlays_stay_at_the_site(tmp_path):
+    write_volumes(tmp_path)
+    study, cohort, out = tmp_path / "study.toml", tmp_path / "cohort.toml", tmp_path / "out"
+    settings = ["--set=training.steps=10", "--set=privacy.noise=off"]
+    assert command("sim", "run", study, cohort, "--out", out, *settings)[0] == 0
+    for row in pd.read_csv(out / "predictions.csv").itertuples():
+        found, truth = (
+            np.asarray(nibabel.load(path).dataobj)
+            for path in (
+                out / f"maps/{row.site}-{row.patient}.labels.nii.gz",
+                tmp_path / f"{row.patient}_labels.nii",
+            )
+        )
+        assert row.dice == pytest.approx(dice_by_class(found, truth, 3)[1:].mean(), abs=1e-3)
+    assert not list(out.rglob("*overlay*"))
+
+    local = tmp_path / "local"
+    assert (
+        command("site", "predict", out / "model.safetensors", tmp_path / "p0.nii", "--out", local)[
+            0
+        ]
+        == 0
+    )
+    (overlay,) = local.glob("*.overlay.png")
+    assert (
+        base64.b64encode(overlay.read_bytes()).decode() in (local / "predictions.html").read_text()
+    )
+    assert len(list(local.glob("*.nii.gz"))) == 2
 
 
 def test_overlap_measures():
