@@ -49,8 +49,6 @@ class Start(Options):
             )
         if study.uncertainty.ensemble != (size := self.earlier.study.uncertainty.ensemble):
             raise ValueError(f"Set uncertainty.ensemble = {size}, as in {self.model.name}.")
-        if study.uncertainty.ensemble != self.earlier.study.uncertainty.ensemble:
-            raise ValueError(f"Keep uncertainty.ensemble as it is in {self.model.name}.")
         if trained := set(study.consortium.test_only) & set(self.earlier.network.site.known):
             raise ValueError(
                 f'"{min(trained)}" trained {self.model.name}, so only its test patients can test '

@@ -54,4 +54,5 @@ def as_svg(draw: Callable[P, Figure]) -> Callable[P, str]:
 def label(text: str, most: int = 24) -> str:
     """Users' text, short enough for a figure and without what XML cannot hold."""
     text = "".join(letter if letter.isprintable() else " " for letter in text)
-    return text if len(text) <= most else f"{text[: most - 1]}…"
+    tail = most // 3  # Names that start alike differ at their ends.
+    return text if len(text) <= most else f"{text[: most - tail - 1]}…{text[-tail:]}"

@@ -26,16 +26,21 @@ class Ensemble(Model):
 
     @property
     def members(self) -> list[Model]:
-        return [member for member in self.each if isinstance(member, Model)]
+        """A model that is an ensemble itself brings all its own."""
+        return [member for model in self._models for member in model.members]
+
+    @property
+    def _models(self) -> list[Model]:
+        return [model for model in self.each if isinstance(model, Model)]
 
     def tune(self, *, signal: float, centre: Tensor) -> None:
-        for member in self.members:
-            member.tune(signal=signal, centre=centre)
+        for model in self._models:
+            model.tune(signal=signal, centre=centre)
 
     def prepare(self, graphs: Data) -> Data:
         if self._bagged:
-            graphs.bag = _halves(graphs.x, len(self.each))
-        return self.members[0].prepare(graphs)
+            graphs.bag = _halves(graphs.x, len(self.members))
+        return self._models[0].prepare(graphs)
 
     def forward(self, graphs: Data) -> Tensor:
         results = [member(graphs) for member in self.members]

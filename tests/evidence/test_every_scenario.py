@@ -51,7 +51,8 @@ def check(files, out):
     rows = pd.read_csv(out / "predictions.csv", dtype={"patient": str})
     assert set(rows["patient"]) == {patient.id for patient in patients}
     assert {"unfamiliar", "refer"} <= set(rows)
-    assert any(out.glob("*.overlay.png")) == (study.target.kind == "segmentation")
+    if study.target.kind == "segmentation":
+        assert len(list(out.glob("*.overlay.png"))) == len(rows)
 
     status, text = command(
         "site", "explain", model, cohort, "--out", out, "--patient", patients[0].id

@@ -5,10 +5,14 @@ import pytest
 import torch
 from torch_geometric.data import Data
 
-from gnnmed.chunks import Chunk
+from gnnmed.assessment import Uncertainty
+from gnnmed.chunks import Chunk, load_chunk
 from gnnmed.errors import InputError
+from gnnmed.models.base import architectures
 from gnnmed.network import Network
 from gnnmed.predictions import predict
+from gnnmed.privacy.clipping import clipped_sum
+from gnnmed.privacy.gradients import patient_gradients
 from gnnmed.queries.base import Total
 from gnnmed.queries.calibration import Calibration
 from gnnmed.queries.familiarity import Familiarity
@@ -16,7 +20,7 @@ from gnnmed.queries.temperature import Temperature
 from gnnmed.uncertainty.conformal import exact_threshold
 from gnnmed.uncertainty.distance import distance, unfamiliar
 from gnnmed_sim.folds import run_fold
-from support import random_network
+from support import first_fit, random_network
 
 
 class Given(Network):
@@ -181,3 +185,20 @@ def test_sites_can_size_their_own_sets_in_a_simulation(planted):
 def test_settings_that_cannot_work_are_refused(files_of, scenario, setting, said):
     with pytest.raises(InputError, match=said):
         files_of(scenario).study(setting)
+
+
+@pytest.mark.parametrize("kind", architectures.kinds())
+def test_each_member_of_any_ensemble_has_its_own_models_gradient(kind, files_of):
+    files, study = first_fit(files_of, f"model.kind={kind}", "uncertainty.ensemble=2")
+    ensemble = random_network(study).eval()
+    alone = Network(study.model_copy(update={"uncertainty": Uncertainty()})).eval()
+    alone.model.load_state_dict(ensemble.model.each[1].state_dict())
+    chunk = load_chunk(files.patients(study)[:1], dense=study.layout.dense)
+
+    def gradient(network):
+        graphs = network.prepare(chunk.graphs)
+        pieces = patient_gradients(network, chunk, lambda: network.loss(graphs))
+        return clipped_sum(pieces, clip=1e9, patients=1)[0]
+
+    own = gradient(alone)
+    torch.testing.assert_close(gradient(ensemble)[len(own) :], own, atol=1e-4, rtol=1e-3)
