@@ -61,7 +61,11 @@ TRIALS = {
         ["graph.window=48", "graph.steps=12", "graph.features=['relative_power']"],
     ),
     "heart": Trial("heart", "linear population_gcn inception_gcn ev_gcn bootstrap_gcn"),
-    "ecg": Trial("ptbxl", "linear label_gcn label_gat"),
+    "ecg": Trial(
+        "ptbxl",
+        "linear label_gcn label_gat hierarchical_gcn",
+        ["variables.sex.categories=[0, 1]"],
+    ),
     "ecg_few_labels": Trial(
         "ptbxl", "linear gcn gcn+autoencoder gcn+infomax", ["training={}"], labelled=4
     ),

@@ -18,7 +18,7 @@ from gnnmed_sim.simulation import built_cohorts, without_extras
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 CASES = {
-    "heart": ("heart", ["population_gcn", "linear"], ["auc", "accuracy", "coverage"]),
+    "heart": ("heart", ["population_gcn"], ["auc", "accuracy", "coverage"]),
     "tcga_brca": ("tcga_brca", ["smooth"], ["c_index", "observed_to_expected", "coverage"]),
     "abide_age": ("abide", ["smooth"], ["mae", "r2", "coverage", "interval_width"]),
 }
