@@ -1,6 +1,5 @@
 """Each patient's explanation, as tables that stay at the patient's site."""
 
-from collections import Counter
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -9,14 +8,16 @@ import pandas as pd
 import torch
 from torch_geometric.data import Data
 
-from gnnmed.adaptation.local import chunks, each_site
+from gnnmed.adaptation.local import each_site
 from gnnmed.assessment import Method
+from gnnmed.chunks import load_chunk
 from gnnmed.errors import InputError, nearest
 from gnnmed.explanations.attention import NO_ATTENTION, attention_layers
 from gnnmed.explanations.methods import METHODS, each_case
 from gnnmed.explanations.probe import Attribution, Probe, gradient_of
 from gnnmed.network import Network
 from gnnmed.patients import Patient
+from gnnmed.progress import progress
 from gnnmed.report.words import node_names
 
 _EFFORT = 4
@@ -40,13 +41,11 @@ def explain(
     if method == "attention" and not attention_layers(network):
         raise InputError(NO_ATTENTION)
     tables: list[list[pd.DataFrame]] = [[], [], []]
-    seen: Counter[Patient] = Counter()
     for own in each_site(network.eval(), patients):
-        for chunk in chunks(network, own):
-            for owner, case in zip(chunk.owner.tolist(), each_case(chunk.graphs), strict=True):
-                patient = chunk.patients[owner]
-                seen[patient] += 1
-                whose = {"patient": patient.id, "site": patient.site, "case": seen[patient]}
+        for patient in progress(own, "Explaining"):
+            chunk = load_chunk([patient], dense=network.layout.dense)
+            for number, case in enumerate(each_case(chunk.graphs), 1):
+                whose = {"patient": patient.id, "site": patient.site, "case": number}
                 found = _attribute(network, case, method)
                 rows = _regions(network, case, found), _edges(network, found, edges)
                 for table, own_rows in zip(tables, (*rows, _features(network, found)), strict=True):

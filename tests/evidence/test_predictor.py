@@ -9,7 +9,10 @@ import pytest
 from safetensors import safe_open
 from safetensors.torch import save_file
 
+from gnnmed.model_file import SavedModel, guarantee, save_model
 from gnnmed.predictor import Predictor
+from gnnmed_sim.folds import run_fold
+from gnnmed_sim.simulation import without_extras
 from support import command
 
 
@@ -118,3 +121,36 @@ def test_a_damaged_model_is_refused(model, new, damage):
         path.write_bytes(path.read_bytes()[:-9])
     status, text = command("site", "predict", path, new[0] / "new.toml")
     assert (status, "damaged.safetensors" in text) == (2, True), text
+
+
+def test_only_earlier_results_are_replaced(model, new):
+    folder, _ = new
+    records = (folder / "new.csv").read_text()
+    (folder / "features.csv").write_text(records)
+    arguments = model, folder / "new.toml", "--out"
+    for status, text in (
+        command("site", "predict", *arguments, folder / "new.csv"),
+        command("site", "explain", *arguments, folder),
+    ):
+        assert (status, "holds something else" in text) == (2, True)
+    assert (folder / "new.csv").read_text() == (folder / "features.csv").read_text() == records
+    assert [command("site", "predict", *arguments, folder / "a.csv")[0] for _ in "12"] == [0, 0]
+
+
+def test_the_model_file_carries_each_sites_harmonisation(planted, tmp_path):
+    settings = ["adaptation.features=mean", "privacy.noise=off", "training.steps=5"]
+    study = without_extras(planted.study(*settings))
+    fold = run_fold(study, planted.built, seed=0)
+    save_model(tmp_path / "m", SavedModel(study, fold.outcome.network, guarantee(study)))
+    expected = fold.predictions.iloc[0]
+    scan = planted.folder / f"series/{expected['patient']}.txt"
+
+    def chance(site):
+        model = Predictor(tmp_path / "m")
+        return model.predict(model.read(scan, site=site))["p_case"][0], " ".join(model.notes)
+
+    (known, quiet), (unknown, warning) = chance(expected["site"]), chance("elsewhere")
+    assert known == pytest.approx(expected["p_case"], abs=1e-5)
+    assert unknown != pytest.approx(known, abs=1e-3)
+    assert "correction is missing" in warning
+    assert "correction" not in quiet

@@ -1,5 +1,6 @@
 """`gnnmed site predict` and `explain`. They need a model file, and no membership of a site."""
 
+import re
 from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, cast
@@ -53,6 +54,8 @@ def predict(
     from gnnmed.report.patients import prediction_files
     from gnnmed.report.spreadsheet import csv_text
 
+    if out:
+        _refuse_to_replace(out if out.suffix.lower() == ".csv" else out / "predictions.csv")
     model = Predictor(model_file)
     patients = model.read(*sources, data=data, site=site, skip_broken=skip_broken)
     usable, spent = list if unseen else model.held_out, set()
@@ -87,9 +90,12 @@ def explain(
     skip_broken: SkipBroken = False,
 ) -> None:
     """Show the regions and edges that each patient's prediction rests on."""
+    from gnnmed.explanations.tables import Explanations
     from gnnmed.predictor import Predictor
     from gnnmed.report.patients import explanation_files
 
+    for name in Explanations._fields:
+        _refuse_to_replace(out / f"{name}.csv")
     model = Predictor(model_file)
     patients = model.read(*sources, data=data, site=site, skip_broken=skip_broken)
     ids = {each.id for each in patients}
@@ -102,6 +108,16 @@ def explain(
         if table.empty:  # Or an earlier run's table would pass for this one's.
             (out / f"{name}.csv").unlink(missing_ok=True)
     _tell(model, f"Explained {len(chosen)} patients in {out / 'explanations.html'}.")
+
+
+def _refuse_to_replace(table: Path) -> None:
+    """Only a table that these commands wrote may be replaced: another may be a site's records."""
+    if table.is_file():
+        with table.open("rb") as stream:
+            header = stream.readline(1 << 20)
+        if not re.match(rb"patient,site,(?!fold,).*,(refer|attribution)\b", header):
+            rule = "This file holds something else, and would be replaced."
+            raise InputError(rule, file=table, mend="Choose another --out.")
 
 
 def _write(folder: Path, files: Iterable[tuple[str, str | bytes]]) -> None:
