@@ -42,11 +42,12 @@ def from_tables(
     saved: Saved,
     wanted: Collection[str],
     problems: list[InputError],
+    ids: Collection[str],
 ) -> list[list[Entry]]:
     """The rows of each table that matches, with the names captured from its path as more cells."""
     tables = []
     for name, captured in _found(pattern, folder):
-        table = read_table(folder / name, saved, wanted, problems)
+        table = read_table(folder / name, saved, wanted, problems, ids=ids)
         if not table.rows:
             raise InputErrors(problems or [InputError("The table has no rows.", file=table.path)])
         tag = "-".join(captured.values()) or (name if pattern.is_open({}) else "row")
@@ -75,11 +76,12 @@ class Join(Saved):
         entries: list[Entry],
         folder: Path,
         wanted: Collection[str],
+        ids: Collection[str],
         value: Callable[[Entry], str | None],
     ) -> list[Entry]:
         """Entries with the columns that they lack, which are empty where no row matches."""
         key = self.key or self.on
-        table = read_table(folder / self.table, self, [key, *wanted])
+        table = read_table(folder / self.table, self, [key, *wanted], ids=[key, *ids])
         if key not in table.columns:
             rule = f'It has no column "{key}". {nearest(key, table.columns)}'
             raise InputError(rule, file=table.path, mend="Name its column of ids as key.")

@@ -99,15 +99,19 @@ class Survey:
         wanted = {
             s for _, name in [*self._needs(), *joins] for s in self._translation(name).sources
         }
+        names = [options.patient, *self._in_paths, *(join.on for join in options.join)]
+        ids = {source for name in names for source in self._translation(name).sources}
         if options.table is None:
             tables = [from_files(self._patterns.values(), folder)]
         else:
-            tables = from_tables(Pattern(options.table), folder, options, wanted, self.problems)
+            tables = from_tables(
+                Pattern(options.table), folder, options, wanted, self.problems, ids
+            )
         entries = [entry for table in tables for entry in table]
         firsts = [sum(map(len, tables[:at])) for at in range(len(tables))]
         for join in options.join:
             self._require([entries[at] for at in firsts], [("join", join.on)], set())
-            entries = join.extend(entries, folder, wanted, partial(self._value, join.on))
+            entries = join.extend(entries, folder, wanted, ids, partial(self._value, join.on))
         self._require([entries[at] for at in firsts], list(self._needs()), self._captured)
         return entries
 

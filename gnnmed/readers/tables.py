@@ -4,7 +4,7 @@ import csv
 import io
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import chain, islice
 from pathlib import Path
 
@@ -61,12 +61,14 @@ def read_table(
     saved: Saved | None = None,
     wanted: Collection[str] = (),
     problems: list[InputError] | None = None,
+    *,
+    ids: Collection[str] = (),
 ) -> Table:
     """Cells stay text, but numbers get a decimal point and lose the marks between thousands.
 
     Names that are `wanted` help to find the header below a title, and a column that differs from
     one only in case or spacing takes its spelling. Given a list of `problems`, a row of the wrong
-    length is noted there and left out.
+    length is noted there and left out. Columns of `ids` are never taken for numbers.
     """
     saved = saved or Saved()
     try:
@@ -88,7 +90,8 @@ def read_table(
     table = Table(path, [name for name in columns if name], rows)
     if len(rows) > 1 and fold(lead := next(filter(None, rows[-1].cells.values()), "")) in _FOOTERS:
         raise table.error(rows[-1], f'"{lead}" looks like a summary.', "Remove the row.")
-    _settle_numbers(table, saved.decimal, usual="," if separator == ";" else ".")
+    numeric = replace(table, columns=[name for name in table.columns if name not in ids])
+    _settle_numbers(numeric, saved.decimal, usual="," if separator == ";" else ".")
     return table
 
 

@@ -147,6 +147,12 @@ def test_an_archive_of_many_images(survey, tmp_path):
     assert found.records[0].file == tmp_path / "all.npz"
 
 
+def test_ids_that_look_like_numbers_stay_as_they_are(survey):
+    files = {"t.csv": "id;kg\n1.001;70,5\n12.345.678;1.080,5"}
+    found = survey("table='t.csv'\npatient='id'", "kg", files=files)
+    assert rows(found) == [("1.001", "70.5"), ("12.345.678", "1080.5")]
+
+
 def test_only_keeps_some_rows(survey):
     files = {"t.csv": "id,qc\n1,OK\n2,fail\n3,\n4,ok"}
     found = survey("table='t.csv'\npatient='id'\nonly.qc=['ok']", files=files)
