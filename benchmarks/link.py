@@ -31,8 +31,8 @@ from scenarios.connectomes import write_connectomes
 PLAIN = ["model.kind=linear", "graph.scaling=none", "adaptation.profile=0"]
 
 
-def seconds_a_round(run, digest, rounds):
-    """The median over `rounds` rounds of training, after one to warm up."""
+def seconds_a_round(run, digest, rounds, warm=1):
+    """The median over `rounds` rounds of training, after some to warm up."""
     register, starts = Coordinator(run.home(COORDINATOR)).register, {}
 
     def enough():
@@ -41,10 +41,10 @@ def seconds_a_round(run, digest, rounds):
         assert state != "failed", query
         if query == "gradient":
             starts.setdefault(number, time.perf_counter())
-        return len(starts) >= rounds + 2
+        return len(starts) > rounds + warm
 
     until(enough, 1800, pause=0.004)
-    seen = list(starts.items())[1:]
+    seen = list(starts.items())[warm:]
     return statistics.median((t - s) / (n - m) for (m, s), (n, t) in pairwise(seen))
 
 
@@ -85,7 +85,7 @@ def stock(folder):
         print(f"gnnmed's link: {own:.4f} s a round", flush=True)
         digest = approved(run, study, settings, "--flower")
         Engine(run).on_supernodes(digest)
-        theirs = seconds_a_round(run, digest, 2)
+        theirs = seconds_a_round(run, digest, 2, warm=0)  # A SuperNode keeps nothing warm.
         print(f"stock SuperNodes: {theirs:.1f} s a round, {theirs / own:.0f} times as long")
 
 
