@@ -6,10 +6,10 @@ BIN := .venv/bin
 demo: .venv/.installed
 	$(BIN)/gnnmed demo --out demo
 
-test: .venv/.installed
+test: .venv/.dev
 	$(BIN)/pytest -n 2
 
-lint: .venv/.installed
+lint: .venv/.dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
@@ -17,5 +17,9 @@ lint: .venv/.installed
 
 .venv/.installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable .
+	touch $@
+
+.venv/.dev: .venv/.installed
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[dev]"
 	touch $@

@@ -64,7 +64,7 @@ class Moments(_Aligner):
             return torch.cat([states, products], dim=1) / math.sqrt(2)
         # A sum of signs is near enough to normal. The kernel's width is 2/3 of the states' range.
         waves = signs("waves", self.width * _WAVES * 9).view(self.width, _WAVES, 9).sum(2) / 2
-        angles = states @ waves
+        angles = states @ waves.to(states)
         return torch.cat([angles.cos(), angles.sin()], dim=1) / math.sqrt(_WAVES)
 
     def moments(self, graphs: Data, outputs: Tensor, seen: list[Tensor]) -> Tensor:

@@ -21,6 +21,7 @@ from gnnmed.study import Study, load_study
 from gnnmed_sim.consortium import Consortium
 from gnnmed_sim.faults import Faults
 from gnnmed_sim.folds import Fold, Folds, run_fold, split_studies
+from gnnmed_sim.simulation import without_extras
 
 Arrangement = Literal["federated", "pooled", "alone"]
 
@@ -57,7 +58,7 @@ class Trial:
 
     def study(self, candidate: Candidate) -> Study:
         study = load_study(self.path, data=self.data, settings=candidate.settings, run_files=True)
-        return split_studies(study, candidate.patients, self.folds)[self.fold]
+        return split_studies(without_extras(study), candidate.patients, self.folds)[self.fold]
 
 
 def run_trial(trial: Trial) -> dict[str, Any]:
