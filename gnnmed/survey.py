@@ -194,9 +194,8 @@ class Survey:
 
         A number would not do: with one patient fewer, all who follow would change parts.
         """
-        content = hashlib.sha256(
-            repr(sorted(map(fold, filter(None, entry.cells.values())))).encode()
-        )
+        values = [fold(entry.cells[name]) for name in sorted(entry.cells, key=fold)]
+        content = hashlib.sha256(repr(values).encode())
         for path in arrays:
             content.update(read_array(path)[entry.row - 1].tobytes())
         self._twins[content.digest()] += 1

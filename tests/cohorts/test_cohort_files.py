@@ -106,6 +106,17 @@ def test_without_ids_a_patients_part_does_not_depend_on_the_rows_above(survey):
     assert len(set(parts(lines))) == 3
 
 
+def test_without_ids_rows_with_the_same_values_in_other_columns_are_not_twins(survey):
+    lines = [",".join("1" if at == own else "0" for at in range(9)) for own in range(9)]
+
+    def parts(lines):
+        text = "\n".join([",".join("abcdefghi"), *lines])
+        found = survey("table='t.csv'\npatient='#'", "a", files={"t.csv": text})
+        return [Split(test=0.5).part(record.patient) for record in found.records]
+
+    assert parts(lines[1:]) == parts(lines)[1:]
+
+
 def test_joins_cuts_and_code_books(survey):
     files = {
         "a.csv": "id,codes,kg\n1,\"{'A': 1, 'B': 0, 'R': 0}\",2\n2,{'R': 0},\n3,{'C': 1},4",
