@@ -13,6 +13,12 @@ Part = Literal["train", "calibration", "test"]
 PARTS: tuple[Part, ...] = ("train", "calibration", "test")
 
 
+def row_digest(patient: str) -> str | None:
+    """A row with no id is known by its digest alone: its number depends on other patients."""
+    found = re.fullmatch(r".*:[0-9]+#([0-9a-f]{10})", patient)
+    return found[1] if found else None
+
+
 class Split(Options):
     salt: str = ""
     """Public. A study that gives none uses its name."""
@@ -29,8 +35,7 @@ class Split(Options):
         return self
 
     def part(self, patient: str) -> Part:
-        # A row with no id is known by its digest alone: its number depends on other patients.
-        patient = re.sub(r"^.*:[0-9]+#(?=[0-9a-f]{10}$)", "", patient)
+        patient = row_digest(patient) or patient
         digest = hashlib.sha256(json.dumps([self.salt, patient]).encode()).digest()
         first, second = (int.from_bytes(digest[at : at + 6]) / 2**48 for at in (0, 6))
         if self.test and int(first / self.test) == self.fold:

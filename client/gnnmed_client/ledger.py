@@ -21,6 +21,8 @@ from gnnmed.console import moment
 from gnnmed.database import Database
 from gnnmed.errors import InputError
 from gnnmed.link.codes import Code, Refusal
+from gnnmed.readers.cells import fold
+from gnnmed.splits import row_digest
 from gnnmed_client import audit
 from gnnmed_client.audit import Head, Totals, amount
 
@@ -120,7 +122,8 @@ class Ledger(Database):
         return self.value("SELECT identity FROM site")
 
     def pseudonym(self, patient: str) -> bytes:
-        return hmac.digest(self._salt, patient.encode(), "sha256")
+        """The same in a later export of the cohort, which may respell an id or move a row."""
+        return hmac.digest(self._salt, (row_digest(patient) or fold(patient)).encode(), "sha256")
 
     # The audit log
 
@@ -230,7 +233,9 @@ class Ledger(Database):
         shared = self.reserved(shared_only=by_patient)
         own = self.reserved_by_patient() if by_patient else {}
         return lambda *ids: reduce(
-            Budget.plus, (own.get(self.pseudonym(name), Budget(0, 0)) for name in ids), shared
+            Budget.plus,
+            (own.get(key, Budget(0, 0)) for key in set(map(self.pseudonym, ids))),
+            shared,
         )
 
     def costs(self, digest: str) -> dict[str, float]:
@@ -356,7 +361,7 @@ class Ledger(Database):
     def withdraw(self, ids: Sequence[str], *, again: bool = False) -> audit.Entry:
         """Take a person out for good. Gives the log's entry, which is the same if asked twice."""
         with self.change() as db:
-            if new := [(self.pseudonym(name),) for name in ids if not self.has_withdrawn(name)]:
+            if new := {(self.pseudonym(name),) for name in ids if not self.has_withdrawn(name)}:
                 studies = self.studies()
                 held = {s: studies[s]["releases"] for name in ids for s in self.studies_of(name)}
                 number = self._append("withdrew a patient", studies=held)

@@ -212,6 +212,22 @@ def test_only_a_study_that_released_nothing_is_refunded(run):
     assert [door.ledger.reserved().epsilon for door in run.doors.values()] == [3, 0, 0]
 
 
+@pytest.mark.parametrize(
+    ("before", "after", "other"),
+    [("0050279", "50279", "502790"), ("row:9#12e3456789", "row:8#12e3456789", "row:9#12e3456788")],
+)
+def test_a_budget_and_a_withdrawal_follow_a_patient_into_a_new_export(
+    tmp_path, before, after, other
+):
+    ledger = Ledger.create(tmp_path / "ledger")
+    assert reserve(ledger, "first", 3, [before], by_patient=True)
+    assert not reserve(ledger, "second", 3, [after], by_patient=True)
+    assert ledger.spender(by_patient=True)(before, after).epsilon == 3
+    ledger.withdraw([before])
+    assert ledger.has_withdrawn(after) and not ledger.has_withdrawn(other)
+    ledger.withdraw(["07", "7"])
+
+
 def test_each_patient_may_have_a_budget_of_their_own(tmp_path):
     ledger = Ledger.create(tmp_path / "ledger")
     assert reserve(ledger, "before ids were declared the same", 1, ["x"])
