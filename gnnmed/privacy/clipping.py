@@ -12,6 +12,8 @@ _MARGIN = 1 - 1e-3
 """Vectors are clipped a little short, to leave room for rounding in float32."""
 _UNDERFLOW = 1e-18
 """More than a float32 norm can lose when the squares of tiny values round to zero."""
+_RUN = 1 << 16
+"""The most squares added at once: a longer sum in float32 can lose more than the margin."""
 
 
 class Outer(NamedTuple):
@@ -29,6 +31,9 @@ def _norms(piece: Tensor | Outer) -> Tensor:
     if isinstance(piece, Outer):
         return _norms(piece.left) * _norms(piece.right)
     rows = piece.reshape(len(piece), -1)
+    if rows.shape[1] > _RUN:
+        runs = [torch.linalg.vector_norm(run, dim=1) for run in rows.split(_RUN, dim=1)]
+        rows = torch.stack(runs, dim=1)
     return torch.linalg.vector_norm(rows, dim=1).double() + _UNDERFLOW
 
 

@@ -33,6 +33,12 @@ def test_no_values_take_a_patient_past_the_clip(plain, left, right, clip):
         assert total.norm() <= clip
 
 
+def test_rounding_does_not_take_a_long_vector_past_the_clip():
+    vector = torch.full((1, 8_000_000), 2.4e-4)  # Each square is lost when it is added to one.
+    vector[0, :64] = 1
+    assert clipped_sum([vector], clip=1, patients=1)[0].norm() <= 1
+
+
 @seeded
 @given(*(rows(width, min_value=-100, max_value=100) for width in (4, 2, 3)), clips)
 def test_clipping_is_the_textbook_formula(plain, left, right, clip):
