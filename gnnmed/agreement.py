@@ -8,6 +8,7 @@ from typing import Annotated, Self
 
 from pydantic import Field, model_validator
 
+from gnnmed import plugins
 from gnnmed.errors import nearest
 from gnnmed.options import Options, validate
 from gnnmed.study import Study
@@ -85,6 +86,11 @@ class Agreement(Options):
 
 
 @lru_cache(maxsize=8)
-def parse_agreement(text: str, public: Path) -> Agreement:
-    """The inverse of `Agreement.text`, with the study's public files kept in `public`."""
-    return validate(Agreement, json.loads(text), file="the study", context={"folders": [public]})
+def parse_agreement(text: str, public: Path, allowed: tuple[str, ...] | None = None) -> Agreement:
+    """The inverse of `Agreement.text`, with the study's public files kept in `public`.
+
+    `allowed` names the only plug-ins that it may load.
+    """
+    context = {"folders": [public], "resolved": True}
+    with plugins.only(allowed):
+        return validate(Agreement, json.loads(text), file="the study", context=context)

@@ -90,7 +90,8 @@ def _unpacked(path: Path, metadata: dict[str, str], tensors: dict[str, torch.Ten
     for file in json.loads(metadata["public"]):
         content = tensors[f"public/{file['sha256']}"].numpy().tobytes()
         keep_public_file(folder, file["name"], content)
-    study = validate(Study, json.loads(metadata["study"]), file=path, context={"folders": [folder]})
+    context = {"folders": [folder], "resolved": True}
+    study = validate(Study, json.loads(metadata["study"]), file=path, context=context)
     network = Network(study)
     network.load_state_dict({k: v for k, v in tensors.items() if "/" not in k})
     sites = json.loads(metadata["sites"])

@@ -8,11 +8,33 @@ model file can name a file, but never causes it to be read.
 import hashlib
 import re
 import sys
-from collections.abc import Sequence
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from importlib.metadata import EntryPoint, entry_points
 from importlib.util import module_from_spec, spec_from_file_location
 from pathlib import Path
 from typing import Any
+
+_allowed: ContextVar[Collection[str] | None] = ContextVar("allowed", default=None)
+
+
+@contextmanager
+def only(names: Collection[str] | None) -> Iterator[None]:
+    """Reading a study runs its plug-ins. In this block it may run these alone, or any if None."""
+    token = _allowed.set(names)
+    try:
+        yield
+    finally:
+        _allowed.reset(token)
+
+
+def require_allowed(name: str) -> None:
+    if (allowed := _allowed.get()) is not None and name not in allowed:
+        raise ValueError(
+            f"The study uses a plug-in that the policy does not allow: {name}. If you have checked "
+            "its code, add it to plugins in the site's policy.toml."
+        )
 
 
 def installed(group: str) -> dict[str, EntryPoint]:

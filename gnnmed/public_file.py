@@ -19,7 +19,7 @@ class PublicFile(Options):
     """A file pinned by its digest.
 
     A study file gives a path, which is looked for in the `folders` of the validation context.
-    A resolved study gives the name and the digest, and the file is at `folder/digest/name`.
+    A `resolved` study gives the name and the digest, and the file is at `folder/digest/name`.
     """
 
     name: str = Field(pattern=_PLAIN_NAME)
@@ -35,8 +35,11 @@ class PublicFile(Options):
     def _locate(cls, data: Any, handler: Any, info: ValidationInfo) -> Self:
         if isinstance(data, cls):
             return data
-        folders = (info.context or {}).get("folders", [Path()])
+        context = info.context or {}
+        folders = context.get("folders", [Path()])
         if isinstance(data, str):
+            if context.get("resolved"):
+                raise ValueError("A study that travels names a file by its digest, not its path.")
             path = _find(data, folders)
             file = handler({"name": path.name, "sha256": file_digest(path)})
         else:

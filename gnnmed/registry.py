@@ -84,7 +84,9 @@ class Registry(Generic[K]):
             if name not in entries:
                 known = [*self._kinds, *entries]
                 raise ValueError(f'Unknown kind "{name}". {nearest(name, sorted(known))}')
+            plugins.require_allowed(name)
             self._keep(name, plugins.load_installed(entries[name]))
+        plugins.require_allowed(name)
         return self._plugins[name]
 
     def _keep(self, name: str, found: Any) -> None:
@@ -99,10 +101,10 @@ class Registry(Generic[K]):
         self._plugins[name].plugin = True
 
 
-def plugins_in(value: object) -> Iterator[str]:
-    """The kind of every plug-in that a study, or a part of one, would run."""
+def plugins_in(value: object) -> Iterator[Kind]:
+    """Every plug-in that a study, or a part of one, would run."""
     if isinstance(value, Kind) and value.plugin:
-        yield value.kind
+        yield value
     if isinstance(value, BaseModel | dict):
         yield from plugins_in(list(dict(value).values()))
     elif isinstance(value, list | tuple):

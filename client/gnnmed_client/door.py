@@ -153,6 +153,8 @@ class Door:
             assert claim.sampling
             return self._random.uniform(patients) < claim.sampling.rate
 
+        # Dropout's masks go to the patients in turn, so a model may not leave them a known seed.
+        torch.manual_seed(self._random.seed())
         sums = study.workbench.run(
             clipped, claim.parts, prepared=query.prepared, sample=sample if claim.sampling else None
         )

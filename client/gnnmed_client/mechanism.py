@@ -8,6 +8,7 @@ from importlib.metadata import version
 from pathlib import Path
 
 import gnnmed
+from gnnmed.registry import plugins_in
 
 _OWN = ("app.py", "approval.py", "door.py", "ledger.py", "workbench.py")
 _ASIDE = {"cli.py", "commands", "console.py", "readers", "report"}
@@ -36,10 +37,9 @@ def is_installed(approved: str) -> bool:
 
 
 def _plugin_classes(study: object) -> Iterator[type]:
-    for part in vars(study).values():
-        if getattr(part, "plugin", False):
-            for cls in type(part).__mro__:  # A plain torch module is held by a class made for it.
-                yield from (cls, *filter(inspect.isclass, vars(cls).values()))
+    for part in plugins_in(study):
+        for cls in type(part).__mro__:  # A plain torch module is held by a class made for it.
+            yield from (cls, *filter(inspect.isclass, vars(cls).values()))
 
 
 @cache

@@ -13,7 +13,6 @@ from gnnmed.errors import InputError, InputErrors
 from gnnmed.link import wire
 from gnnmed.link.codes import Refusal
 from gnnmed.plan import Plan
-from gnnmed.registry import plugins_in
 from gnnmed_client.admission import NobodyLeft, build_records
 from gnnmed_client.approval import approve, cost_of, plan_facts
 from gnnmed_client.ledger import Budget, Stale
@@ -34,13 +33,14 @@ def refuse(site: Site, digest: str, problems: list[InputError]) -> NoReturn:
 
 def read_agreement(site: Site, digest: str, content: bytes) -> Agreement:
     """Refuses a text that is not the study of that digest, or that this site reads otherwise."""
+    allowed = tuple(site.policy.plugins)
     try:
         if len(content) > _LARGEST_STUDY or hashlib.sha256(content).hexdigest() != digest:
             raise InputError("The study has been altered: it does not match its digest.")
         if (protocol := json.loads(content).get("protocol")) != PROTOCOL:
             rule = f"The study uses protocol {protocol!r}, and this site {PROTOCOL}."
             raise InputError(rule, mend=_SAME_VERSION)
-        agreement = parse_agreement(content.decode(), site.public)
+        agreement = parse_agreement(content.decode(), site.public, allowed)
         if agreement.digest != digest:
             rule = "This gnnmed would fill in or read the study otherwise than it is written."
             raise InputError(rule, mend=_SAME_VERSION)
@@ -128,7 +128,6 @@ class Review:
     def _on_policy(self) -> list[tuple[Any, str, str]]:
         study, policy = self.agreement.study, self.policy
         cost, largest = cost_of(study), Budget(policy.largest_epsilon, policy.largest_delta)
-        barred = sorted(set(plugins_in(study)) - set(policy.plugins))
         file = self.site.folder / "policy.toml"
         return [
             (
@@ -140,11 +139,6 @@ class Review:
                 study.private and not cost.within(largest),
                 f"The study asks for {cost}, and the policy allows one study {largest}.",
                 f"Ask for a smaller study, or change {file}.",
-            ),
-            (
-                barred,
-                f"The study uses plug-ins that the policy does not allow: {', '.join(barred)}.",
-                f"If you have checked their code, add them to plugins in {file}.",
             ),
         ]
 

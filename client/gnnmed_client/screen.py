@@ -61,7 +61,7 @@ def _purpose(review: Review) -> list[str]:
         else f"It {'tests' if study.frozen else 'trains'} {aim}."
     ]
     said += [f"Public file: {file.name} ({file.sha256[:16]})" for file in public_files(study)]
-    return said + [f"It runs the plug-in {name}." for name in plugins_in(study)]
+    return said + [f"It runs the plug-in {part.kind}." for part in plugins_in(study)]
 
 
 def _data(review: Review) -> list[str]:

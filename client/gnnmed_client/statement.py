@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from gnnmed import plugins
 from gnnmed.agreement import parse_agreement
 from gnnmed.errors import InputError
 from gnnmed.model_file import load_model
@@ -54,7 +55,8 @@ def _local_results(
     tested = [p for p in patients if study.part(p.id, site.name) == "test" and p.file.exists()]
     if study.census or not tested or not model.exists():
         return None
-    saved = load_model(model)
+    with plugins.only(site.policy.plugins):
+        saved = load_model(model)
     if saved.study.model_dump(mode="json") != study.model_dump(mode="json"):
         raise InputError("The coordinator sent the model of another study.", file=model)
     rows = predict(saved.network, tested)

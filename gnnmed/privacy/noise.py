@@ -1,5 +1,6 @@
 """Secret randomness for noise and sampling."""
 
+import hashlib
 import math
 import os
 
@@ -14,7 +15,12 @@ class SecretRandom:
     """A cryptographic generator, keyed by the operating system unless a simulator gives a key."""
 
     def __init__(self, key: bytes | None = None) -> None:
-        self._stream = Keystream(os.urandom(32) if key is None else key)
+        key = os.urandom(32) if key is None else key
+        self._stream, self._seeds = Keystream(key), Keystream(hashlib.sha256(key).digest())
+
+    def seed(self) -> int:
+        """For a generator that is not cryptographic. It tells nothing of the other values."""
+        return int(self._seeds.fill(np.empty(1, "<u8"))[0])
 
     def uniform(self, count: int) -> Tensor:
         """float64 values strictly between 0 and 1."""

@@ -2,9 +2,11 @@
 
 import json
 import shutil
+import sys
 
 from deployed import COORDINATOR
 from gnnmed.agreement import Agreement
+from gnnmed.models.base import architectures
 from gnnmed.plan import Plan
 from gnnmed.study import load_study
 from gnnmed_client import mechanism
@@ -116,7 +118,11 @@ def test_a_study_cannot_make_a_site_run_a_file_or_a_plugin_unasked(run, tmp_path
     (about / "entry_points.txt").write_text("[gnnmed.models]\nsite_own = mine:Mine\n")
     monkeypatch.syspath_prepend(tmp_path)
     digest = run.submit(run.study, "--set", "model.kind=site_own")
+    (tmp_path / "ran").unlink()  # The coordinator ran it. A site starts without it.
+    monkeypatch.delitem(sys.modules, "mine")
+    monkeypatch.setattr(architectures, "_plugins", {})
     assert_refused(run, digest, "does not allow: site_own")
+    assert not (tmp_path / "ran").exists()
     run.set_policy(["site1"], plugins=["site_own"])
     run.approve(digest, ["site1"])
 

@@ -4,16 +4,19 @@ import tomllib
 
 import pytest
 import torch
+from safetensors.torch import save_file
 
 from gnnmed.agreement import parse_agreement
 from gnnmed.chunks import load_chunk
 from gnnmed.errors import InputError
-from gnnmed.model_file import load_model
+from gnnmed.model_file import FORMAT, load_model
 from gnnmed.models.base import architectures
 from gnnmed.network import Network
 from gnnmed.privacy.gradients import patient_gradients
 from gnnmed.registry import plugins_in
 from gnnmed.study import load_study
+from gnnmed_client.mechanism import installed, mechanism
+from gnnmed_sim.consortium import Consortium
 from scenarios.connectomes import write_connectomes
 from support import ROOT, command
 
@@ -37,6 +40,18 @@ class Hoarder(torch.nn.Module):
         x = self.norm(self.conv(data.x, data.edge_index)) + self.table(data.x.argmax(1))
         x = self.late(global_mean_pool((x + sum(self.seen)).relu(), data.batch))
         return self.last(x).log_softmax(1)
+
+class Tutorial(torch.nn.Module):
+    draws = []
+
+    def __init__(self, num_features, num_classes):
+        super().__init__()
+        torch.manual_seed(12345)
+        self.conv = GCNConv(num_features, num_classes)
+
+    def forward(self, x, edge_index):
+        self.draws.append(float(torch.rand(())))
+        return self.conv(x, edge_index)
 
 class Narrow(torch.nn.Module):
     def __init__(self):
@@ -95,7 +110,7 @@ def test_an_installed_plugin_is_found_and_declared(files_of, tmp_path, monkeypat
     monkeypatch.setattr(sys, "path", [*sys.path, str(tmp_path), str(EXAMPLE)])
     files = files_of("connectome")
     study = files.study("model.kind=hubnet", "graph={kind='positive_ties', regions=12}")
-    assert sorted(plugins_in(study)) == ["hubnet", "positive_ties"]
+    assert sorted(part.kind for part in plugins_in(study)) == ["hubnet", "positive_ties"]
     assert list(plugins_in(files.study("model.kind=gcn"))) == []
     assert "hubs:HubNet" in command("models")[1]
 
@@ -135,6 +150,41 @@ def test_nothing_passes_from_one_patient_to_the_next(files_of, tmp_path):
     torch.testing.assert_close(network.state_dict(), state, rtol=0, atol=0)
     graphs = pairs[1][1]
     assert torch.equal(network.train()(graphs)[0], network.eval()(graphs)[0])
+
+
+def test_a_model_that_seeds_torch_does_not_make_its_dropout_known(files_of, tmp_path):
+    """Known masks go to patients in turn, so one patient fewer would change everyone's."""
+    (tmp_path / "code.py").write_text(HOARDER)
+    files = files_of("connectome")
+    settings = f"model.kind={tmp_path}/code.py:Tutorial", "training.steps=1"
+    study = with_file(files, *settings, "explanation.group=false")
+
+    def draws():
+        with Consortium(study, files.patients(study)) as consortium:
+            study.model.module.draws.clear()
+            consortium.run()
+        return set(study.model.module.draws)
+
+    one, other = draws(), draws()
+    assert one and len(one & other) < len(one) / 2
+
+
+def test_an_upgrade_of_a_backbone_changes_the_mechanism(files_of, tmp_path):
+    (tmp_path / "code.py").write_text(HOARDER)
+    backbone = f"model={{kind='label_gcn', backbone={{kind='{tmp_path}/code.py:Tutorial'}}}}"
+    assert mechanism(with_file(files_of("table_labels"), backbone)) != installed()
+
+
+def test_a_study_that_arrives_cannot_name_a_file_by_its_path(files_of, tmp_path):
+    study = files_of("connectome").study()
+    terms = study.model_dump(mode="json")
+    terms["graph"]["atlas"] = str(study.graph.atlas.path)
+    text = json.dumps({"study": terms, "roster": {"one": "a" * 64, "two": "b" * 64}})
+    about = {"format": FORMAT, "study": json.dumps(terms), "public": "[]", "sites": "[]"}
+    save_file(Network(study).state_dict(), tmp_path / "model", about | {"guarantee": "{}"})
+    for read in (lambda: parse_agreement(text, tmp_path), lambda: load_model(tmp_path / "model")):
+        with pytest.raises(InputError, match="by its digest"):
+            read()
 
 
 def test_one_of_pygs_own_models_runs_on_sparse_graphs(files_of, tmp_path):
