@@ -18,7 +18,6 @@ from gnnmed.report.figures import ranking_figure
 from gnnmed.report.page import render
 from gnnmed.report.spreadsheet import csv_text
 from gnnmed.report.words import node_names
-from gnnmed.study import Study
 
 _MOST_ROWS, _MOST_DRAWN, _MARKED, _LINES = 500, 20, 8, 15
 
@@ -63,22 +62,25 @@ def _file_name(text: str) -> str:
     return plain if plain == text else f"{plain}.{hashlib.sha256(text.encode()).hexdigest()[:8]}"
 
 
-def explanation_files(study: Study, found: Explanations, method: Method) -> Files:
+def explanation_files(
+    model: Predictor, patients: Sequence[Patient], found: Explanations, method: Method
+) -> Files:
     for name, table in found._asdict().items():
         if len(table):
             yield f"{name}.csv", csv_text(table)
-    people = list(found.regions[["patient", "site"]].drop_duplicates().itertuples(index=False))
-    drawn = [_drawn(study, found, *person) for person in people[:_MOST_DRAWN]]
-    values = {"study": study, "method": METHODS[method], "patients": len(people), "drawn": drawn}
-    yield "explanations.html", render("explanations.html", **values)
+    drawn = [_drawn(model, found, patient) for patient in patients[:_MOST_DRAWN]]
+    values = {"method": METHODS[method], "patients": len(patients), "drawn": drawn}
+    yield "explanations.html", render("explanations.html", study=model.study, **values)
 
 
-def _drawn(study: Study, found: Explanations, patient: str, site: str) -> dict[str, Any]:
+def _drawn(model: Predictor, found: Explanations, patient: Patient) -> dict[str, Any]:
+    study, cases = model.study, model.predict([patient])
+
     def mean(table: pd.DataFrame, keys: list[str]) -> pd.Series:
         """Over the patient's cases, strongest first."""
         if table.empty:
             return pd.Series()
-        rows = table[(table["patient"] == patient) & (table["site"] == site)]
+        rows = table[(table["patient"] == patient.id) & (table["site"] == patient.site)]
         rows = rows if study.layout.dense else rows[rows["case"] == 1]
         values = rows.groupby(keys)["attribution"].sum() / max(rows["case"].nunique(), 1)
         return values.sort_values(key=abs, ascending=False)
@@ -98,4 +100,4 @@ def _drawn(study: Study, found: Explanations, patient: str, site: str) -> dict[s
     if len(features):
         shown = features.iloc[:_MARKED]
         figures["Features"] = ranking_figure(list(shown.index), shown.tolist(), "Attribution", 0)
-    return {"patient": patient, "figures": figures}
+    return {"patient": patient.id, "cases": cases.to_dict("records"), "figures": figures}

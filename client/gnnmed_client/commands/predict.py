@@ -103,7 +103,7 @@ def explain(
         raise InputError(f'No patient has the id "{min(unknown)}". {nearest(min(unknown), ids)}')
     chosen = [each for each in patients if not patient or each.id in patient]
     found = model.explain(chosen, cast(Any, method), edges)
-    _write(out, explanation_files(model.study, found, cast(Any, method)))
+    _write(out, explanation_files(model, chosen, found, cast(Any, method)))
     for name, table in found._asdict().items():
         if table.empty:  # Or an earlier run's table would pass for this one's.
             (out / f"{name}.csv").unlink(missing_ok=True)
