@@ -80,7 +80,7 @@ class OpenStudy:
     revision: int
 
 
-def open_study(ledger: Ledger, digest: str, public: Path, site: str) -> OpenStudy:
+def open_study(ledger: Ledger, digest: str, public: Path, site: str, *, batches: bool) -> OpenStudy:
     with ledger.snapshot():
         revision, patients = ledger.require_open(digest), approved_patients(ledger, digest)
     try:
@@ -92,5 +92,5 @@ def open_study(ledger: Ledger, digest: str, public: Path, site: str) -> OpenStud
     if (agreement.digest, agreement.protocol, mechanism(study)) != approved:
         raise Refusal(Code.CHANGED)
     network = Network(study)
-    workbench = Workbench(patients, partial(study.part, site=site), network)
+    workbench = Workbench(patients, partial(study.part, site=site), network, batches=batches)
     return OpenStudy(agreement, Plan(study), network, workbench, revision)

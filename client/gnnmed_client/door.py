@@ -42,10 +42,11 @@ class Door:
         public: Path,
         *,
         random: SecretRandom | None = None,
+        batches: bool = True,
     ) -> None:
         """`public` is the folder of the studies' public files."""
         self.site, self.ledger = site, ledger
-        self._masker, self._public = masker, public
+        self._masker, self._public, self._batches = masker, public, batches
         self._random = random or SecretRandom()
         self._open: dict[str, OpenStudy] = {}
         self._lock = threading.Lock()
@@ -84,7 +85,9 @@ class Door:
     def _study(self, digest: str) -> OpenStudy:
         revision = self.ledger.require_open(digest)
         if digest not in self._open or self._open[digest].revision != revision:
-            self._open[digest] = open_study(self.ledger, digest, self._public, self.site)
+            self._open[digest] = open_study(
+                self.ledger, digest, self._public, self.site, batches=self._batches
+            )
         return self._open[digest]
 
     def _admit(self, terms: Terms, study: OpenStudy) -> Allowance:

@@ -26,6 +26,11 @@ class Policy(Options):
     allow_no_noise: bool = Field(
         False, description="A study without noise protects nobody, and uses up every budget."
     )
+    allow_batches: bool = Field(
+        False,
+        description="Computing patients together is faster, but trusts the coordinator not to "
+        "craft weights that magnify rounding.",
+    )
     plugins: list[str] = Field([], description="The installed plug-ins that studies may use.")
 
     @property

@@ -204,4 +204,5 @@ class Site(Home):
         from gnnmed.privacy.masks import Masker
         from gnnmed_client.door import Door  # It imports torch, which few commands need.
 
-        return Door(self.name, self.ledger, Masker(read_key(self.key("mask"))), self.public)
+        masker = Masker(read_key(self.key("mask")))
+        return Door(self.name, self.ledger, masker, self.public, batches=self.policy.allow_batches)

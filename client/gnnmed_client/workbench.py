@@ -49,9 +49,15 @@ class _Shelf:
 
 class Workbench:
     def __init__(
-        self, patients: Sequence[Patient], part_of: Callable[[str], Part], network: Network
+        self,
+        patients: Sequence[Patient],
+        part_of: Callable[[str], Part],
+        network: Network,
+        *,
+        batches: bool = True,
     ) -> None:
-        self._network = network
+        """Without `batches`, not even the rounding of a patient's vector depends on the others."""
+        self._network, self._batched = network, batches and network.batched
         use_gpu = network.study.device == "auto" and has_gpu()
         self.device = torch.device("cuda") if use_gpu else _CPU
         self._parts: dict[Part, list[Patient]] = {part: [] for part in PARTS}
@@ -72,7 +78,7 @@ class Workbench:
         self._forget_if_stale()
         try:
             for part in parts:
-                for group in groups(self._parts[part], batched=self._network.batched):
+                for group in groups(self._parts[part], batched=self._batched):
                     count = len(group)
                     chosen = sample(count) if sample else torch.ones(count, dtype=torch.bool)
                     yield from self._attempt(work, group, chosen, prepared)

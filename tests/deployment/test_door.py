@@ -10,15 +10,20 @@ import torch
 from flwr.app import Message
 from safetensors.torch import save
 
+from gnnmed.agreement import Agreement
+from gnnmed.chunks import load_chunk
 from gnnmed.link.codec import body_of, pack
 from gnnmed.link.codes import Code, Refusal
 from gnnmed.link.protocol import Terms
 from gnnmed.network import Network
 from gnnmed.plan import Plan
 from gnnmed.privacy import ring
+from gnnmed.public_file import keep_public_file, public_files
+from gnnmed.queries.gradient import Gradient
 from gnnmed_client import approval, audit
 from gnnmed_client.door import Door
 from gnnmed_client.ledger import Approval, Budget, Ledger
+from gnnmed_client.site import Site
 from gnnmed_sim.consortium import Consortium
 from support import NoNoise, RecordingGrid, noiseless_door
 
@@ -237,3 +242,32 @@ def test_each_patient_may_have_a_budget_of_their_own(tmp_path):
     assert not reserve(ledger, "more than anyone has", 4.5, ["new"], by_patient=True)
     assert reserve(ledger, "newcomers", 4, ["new"], by_patient=True)
     assert not reserve(ledger, "one budget again", 0.1, ["other"])
+
+
+def test_weights_that_magnify_rounding_cannot_pass_the_clip_at_a_real_site(files_of, tmp_path):
+    """Every logit is nothing but rounding, which in a batch depends on a patient's place."""
+    study = files_of("connectome").study("model.kind=linear", "privacy.noise=site")
+    patients = [
+        p for p in files_of("connectome").patients(study) if study.part(p.id, "") == "train"
+    ]
+
+    def opened(name, held):
+        site = Site.create(tmp_path / name, "site1", tmp_path / "anchors")
+        agreement = Agreement(study=study, roster={"site1": site.mask_key})
+        for file in public_files(study):
+            keep_public_file(site.public, file.name, file.path.read_bytes())
+        approval.approve(site.ledger, agreement, held, lifetime=Budget(math.inf, 1))
+        return site.door(), agreement.digest
+
+    def total(door, digest, seed):
+        own, random = door._study(digest), torch.Generator().manual_seed(seed)
+        own.network.centre.fill_(-1e12)
+        x = own.network.prepare(load_chunk(patients[:1], dense=True).graphs).x[0].double()
+        weights = torch.randn(len(x), generator=random, dtype=torch.float64)
+        next(own.network.parameters()).data[0] = 1e10 * (weights - x * (weights @ x) / (x @ x))
+        return door._sum(own, Gradient(study, own.network), own.plan["gradient"].claim, {}, 0.01)
+
+    sites = [opened(f"without{at}", patients[at:]) for at in range(5)]
+    for seed in range(20):
+        totals = torch.stack([total(*site, seed) for site in sites])
+        assert totals.diff(dim=0).norm(dim=1).max() <= 0.01
