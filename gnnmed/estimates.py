@@ -8,13 +8,14 @@ import numpy as np
 import torch
 
 from gnnmed.tasks.base import Task
+from gnnmed.tasks.curves import Curve
 from gnnmed.tasks.histograms import Array
 
 if TYPE_CHECKING:
     from pandas import DataFrame
 
 _DRAWS = 200
-_NOISE_DRAWS = 80
+_NOISE_DRAWS, _FLOOR_DRAWS = 80, 20
 _LEAST_PATIENTS = 10
 _WIDEST = 0.5
 """The widest that noise alone may make an interval; as a share of a metric that exceeds one."""
@@ -66,9 +67,11 @@ def from_tally(task: Task, tally: Tally) -> Estimates:
     for times in sorted(set(loudness.values())):
         names = [name for name in read if loudness[name] == times]
         if noise:
-            again = _columns(names, map(task.read, values + times * noise * normal(_NOISE_DRAWS)))
+            more = times * noise * normal(_NOISE_DRAWS)
+            again = _columns(names, map(task.read, values + more))
             for name in names:
-                swamped[name], bias[name] = _swamping(read[name], again[name])
+                floor = _noise_floor(task, values, more) if name == "calibration_error" else 0.0
+                swamped[name], bias[name] = _swamping(read[name], again[name], floor)
         if not all(swamped[name] for name in names):
             draws = task.resample(values, normal(_DRAWS)) + times * noise * normal(_DRAWS)
             redrawn |= _columns(names, map(task.read, draws))
@@ -82,12 +85,25 @@ def from_tally(task: Task, tally: Tally) -> Estimates:
     }
 
 
-def _swamping(value: float | None, draws: Array) -> tuple[bool, float]:
+def _noise_floor(task: Task, tally: torch.Tensor, noises: torch.Tensor) -> float:
+    """The calibration error that noise alone would give to a perfect model."""
+    cases = {name: max(float(counts.sum()), 1) for name, counts in task.histograms(tally).items()}
+    gaps = [
+        Curve.binned(counts.numpy()).gap() / cases[name]
+        for noise in noises[:_FLOOR_DRAWS]
+        for name, counts in task.histograms(noise).items()
+    ]
+    return float(np.mean(gaps)) if gaps else 0.0
+
+
+def _swamping(value: float | None, draws: Array, floor: float) -> tuple[bool, float]:
     """Whether more noise of the same size would change a value beyond use, and its mean effect."""
     if value is None or np.isnan(draws).mean() > 0.025:
         return True, 0.0
     low, high = np.nanquantile(draws, [0.025, 0.975])
     bias = float(np.nanmean(draws)) - value
+    if floor:  # An error that is mostly noise already grows little with more, but is no truer.
+        bias = max(bias, 0.8 * floor**2 / max(value, floor))
     wide = 2 * max(high - value, value - low) > _WIDEST * max(1, abs(value))
     return bool(wide or abs(bias) > max(_MOST_BIAS * abs(value), _SLIGHT)), bias
 

@@ -101,7 +101,7 @@ def _results_figures(evidence: Evidence) -> dict[str, str]:
         curves = {study.model.kind: own, f"{evidence.baseline.name} (baseline)": other}
     if curves:
         drawn["roc"] = figures.roc_figure(curves)
-        drawn["reliability"] = figures.reliability_figure(main.curves)
+        drawn["reliability"] = figures.reliability_figure(main.curves, 10 if evidence.exact else 5)
     if main.chart:
         drawn["outcomes"] = figures.chart_figure(main.chart)
     if main.referral:

@@ -88,14 +88,12 @@ def roc_figure(curves: Mapping[str, Curve]) -> Figure:
 
 
 @as_svg
-def reliability_figure(curves: Mapping[str, Curve]) -> Figure:
-    """The area of a mark follows the number of cases behind it."""
+def reliability_figure(curves: Mapping[str, Curve], groups: int) -> Figure:
     figure, axes = _unit_square("Predicted probability", "Observed frequency")
-    lines = []
-    for curve, colour in zip(curves.values(), COLOURS, strict=False):
-        said, seen, cases = curve.reliability()
-        lines += axes.plot(said, seen, color=colour, linewidth=1)
-        axes.scatter(said, seen, 4 + 260 * cases / max(cases.sum(), 1), colour, linewidths=0)
+    lines = [
+        axes.plot(*curve.reliability(groups), "o-", color=colour, linewidth=1.1, markersize=4)[0]
+        for curve, colour in zip(curves.values(), COLOURS, strict=False)
+    ]
     _legend(axes, lines, list(curves), "upper left")
     return figure
 

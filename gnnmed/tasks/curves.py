@@ -9,7 +9,7 @@ from gnnmed.tasks.histograms import Array, settled
 from gnnmed.tasks.measures import histogram_auc, share
 
 REFERRED = [tenths / 10 for tenths in range(9)]
-_RELIABILITY_BINS = 10
+_TENTHS = 10
 _NOBODY = 1e-3
 
 
@@ -45,7 +45,7 @@ class Curve(NamedTuple):
     def measures(self) -> dict[str, float | None]:
         no, yes, chance = self
         cases, squared = no.sum() + yes.sum(), no @ chance**2 + yes @ (1 - chance) ** 2
-        gap = np.abs(self._by_tenths(yes - (no + yes) * chance)).sum()
+        gap = self.gap()
         return {
             "auc": histogram_auc(no, yes) if min(no.sum(), yes.sum()) > _NOBODY else None,
             "auprc": self.settled()._average_precision(),
@@ -59,9 +59,10 @@ class Curve(NamedTuple):
         found, called = self.yes[::-1].cumsum(), (self.no + self.yes)[::-1].cumsum()
         return min(1.0, float(self.yes[::-1] @ (found / called.clip(1e-9)) / found[-1]))
 
-    def _by_tenths(self, values: Array) -> Array:
-        tenth = (self.chance * _RELIABILITY_BINS).astype(int).clip(0, _RELIABILITY_BINS - 1)
-        return _sums(tenth, values)
+    def gap(self) -> float:
+        """How far the cases that were yes are from those expected, over each tenth of the scale."""
+        tenth = (self.chance * _TENTHS).astype(int).clip(0, _TENTHS - 1)
+        return float(np.abs(_sums(tenth, self.yes - (self.no + self.yes) * self.chance)).sum())
 
     def confusion(self) -> Array:
         """[truth, call], where a probability above a half is a call of yes."""
@@ -73,12 +74,15 @@ class Curve(NamedTuple):
         false, true = (np.append(0, side[::-1].cumsum()) for side in self.settled()[:2])
         return false / max(false[-1], _NOBODY), true / max(true[-1], _NOBODY)
 
-    def reliability(self) -> tuple[Array, Array, Array]:
-        """For each tenth of the scale with cases: its mean probability, rate of yes and size."""
+    def reliability(self, groups: int) -> tuple[Array, Array]:
+        """The mean probability and the rate of yes, in groups of equal size from the lowest up."""
         no, yes, chance = self.settled()
-        cases, said, seen = map(self._by_tenths, (no + yes, (no + yes) * chance, yes))
-        held = cases > 0.5
-        return said[held] / cases[held], seen[held] / cases[held], cases[held]
+        cases, said, seen = (
+            np.append(0, each.cumsum()) for each in (no + yes, (no + yes) * chance, yes)
+        )
+        ends, size = np.linspace(0, cases[-1], groups + 1), max(cases[-1], _NOBODY) / groups
+        said, seen = (np.diff(np.interp(ends, cases, each)) / size for each in (said, seen))
+        return said, seen
 
     def calls(self) -> tuple[Array, Array, Array]:
         """The confidence of the calls at each probability, and how many were right and wrong."""

@@ -9,6 +9,7 @@ from torch_geometric.data import Data
 
 from gnnmed.estimates import added, from_predictions, from_tally
 from gnnmed.tasks.classes import Classes
+from gnnmed.tasks.curves import Curve
 from gnnmed.tasks.histograms import bumps, counts_of, range_noise, settled
 
 THRESHOLD = torch.tensor(0.7)
@@ -114,3 +115,19 @@ def test_exact_intervals_resample_patients_and_not_cases():
     rows = rows_of(task, outputs, graphs)
     once, tenfold = (from_predictions(task, pd.concat([rows] * n))["auc"] for n in (1, 10))
     assert tenfold["interval"] == pytest.approx(once["interval"])
+
+
+def test_a_calibration_error_is_given_only_where_it_stands_above_the_noise():
+    def found(scale):
+        drawn = [sample(285, seed=seed) for seed in range(8)]
+        tallies = [tally_of(t, o * scale, g, 1.2, seed) for seed, (t, o, g) in enumerate(drawn)]
+        return [from_tally(drawn[0][0], tally)["calibration_error"]["swamped"] for tally in tallies]
+
+    assert all(found(2.0))  # The true log odds.
+    assert not any(found(-2.0))
+
+
+def test_the_reliability_of_true_probabilities_is_the_diagonal():
+    task, outputs, graphs = sample(20_000)
+    ((truth, chances),) = task.curves(rows_of(task, outputs / 0.49, graphs)).values()
+    np.testing.assert_allclose(*Curve.exact(truth, chances).reliability(10), atol=0.025)
