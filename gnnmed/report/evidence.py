@@ -136,7 +136,9 @@ def _biomarker_figures(evidence: Evidence) -> dict[str, str]:
     top = _strongest(evidence)
     ranked = [f"{rank}. {names[at]}" for rank, at in enumerate(top, 1)]
     title = "Support from the test patients (z)"
-    drawn = {"biomarkers": figures.ranking_figure(ranked, z[top], title, found["threshold"])}
+    drawn = {
+        "biomarkers": figures.ranking_figure(ranked, z[top].tolist(), title, found["threshold"])
+    }
     if study.layout.positions is not None:
         marked = [region["index"] for region in found["regions"]]
         edges = {tuple(edge["ends"]): edge["z"] for edge in found["edges"]}

@@ -14,7 +14,7 @@ _NOBODY = 1e-3
 
 
 def _sums(groups: ArrayLike, values: Array) -> Array:
-    return np.asarray(np.bincount(groups, values), float)  # type: ignore[arg-type]
+    return np.asarray(np.bincount(groups, values), float)
 
 
 class Curve(NamedTuple):
