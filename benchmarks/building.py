@@ -44,13 +44,14 @@ def build(folder, patients, threads, cache):
     cohort = folder / "cohort.toml"
     cohort.write_text('table = "patients.csv"\npatient = "id"\nfiles = "{id}.npy"')
     torch.set_num_threads(threads)
-    study, start = load_study(folder / "study.toml"), time.perf_counter()
+    study = load_study(folder / "study.toml")
+    start, busy = time.perf_counter(), time.process_time()
     with built_cohorts(study, [cohort], cache=Cache(folder / "cache") if cache else None) as built:
-        seconds = time.perf_counter() - start
+        seconds, busy = time.perf_counter() - start, time.process_time() - busy
         graphs = sum(patient.nbytes for patient in built.patients) / 2**20
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**10
     counts = f"{patients:>8} {threads:>7} {built.cached:>7}"
-    print(f"{counts} {seconds:>9.2f} {peak:>10.0f} {graphs:>12.0f}")
+    print(f"{counts} {seconds:>9.2f} {busy:>11.2f} {peak:>10.0f} {graphs:>12.0f}")
 
 
 def main():
@@ -61,7 +62,7 @@ def main():
     if options.row:
         return build(Path(options.row[0]), *map(int, options.row[1:]))
     few, many, cores = options.patients, 10 * options.patients, len(os.sched_getaffinity(0))
-    print("patients threads  cached   seconds peak (MiB) graphs (MiB)", flush=True)
+    print("patients threads  cached   seconds CPU seconds peak (MiB) graphs (MiB)", flush=True)
     with tempfile.TemporaryDirectory() as folder:
         write_cohort(Path(folder), many)
         for row in (few, 1, 0), (many, 1, 0), (many, cores, 0), (few, 1, 1), (few, 1, 1):

@@ -2,7 +2,7 @@
 
 python benchmarks/readers.py
 
-Both sides get one thread and the same synthetic input. Times are the best of five, taken in turn.
+Both sides get one thread and the same synthetic input. Times are of the CPU: the best of five.
 """
 
 import tempfile
@@ -31,9 +31,9 @@ def compare(title, theirs, ours):
     results = {side: side() for side in (theirs, ours)}
     for _ in range(5):
         for side in results:
-            start = time.perf_counter()
+            start = time.process_time()
             side()
-            best[side] = min(best.get(side, np.inf), time.perf_counter() - start)
+            best[side] = min(best.get(side, np.inf), time.process_time() - start)
     error = np.abs(results[ours] - results[theirs]).max() / np.abs(results[theirs]).max()
     times = f"{best[theirs]:8.3f} s {best[ours]:8.3f} s {best[theirs] / best[ours]:6.1f}×"
     print(f"{title:<28}{times} {error:10.0e}", flush=True)
