@@ -137,7 +137,7 @@ name = "synthetic-seizures"
 kind = "events"
 column = "state"
 classes = ["background", "seizure"]
-weights = "balanced"
+weights = { seizure = 5 }
 persistence = 2
 
 [graph]
@@ -145,6 +145,7 @@ kind = "eeg"
 channels = "double-banana"
 window = 4
 baseline = true
+scaling = "none"  # The baseline has centred the features already.
 
 [graph.epochs]
 column = "state"
@@ -152,8 +153,8 @@ background = "background"
 
 [training]  # A mean over a patient's many windows is a short gradient, so the clip is small.
 steps = 20
-clip = 0.1
-learning_rate = 40
+clip = 0.02
+learning_rate = 250
 
 [privacy]
 epsilon = 8.0
