@@ -27,7 +27,19 @@ def test_an_example_runs_on_the_files_as_published(name, tmp_path):
     assert cases in (None, len(pd.read_csv(tmp_path / "predictions.csv")))
 
 
-def test_an_eeg_study_over_the_hospital_link(files_of, tmp_path):
+def test_real_eeg_over_the_hospital_link(tmp_path):
+    example, cohort = ROOT / "examples" / "eeg_arithmetic", tmp_path / "cohort.toml"
+    text = (example / "cohort.toml").read_text().partition("[partition]")[0]
+    cohort.write_text(f'site = "place"\n{text}place = {{ from = "id", cut = "^." }}\n')
+    data, settings = real_data("eeg_arithmetic"), ["training.steps=2"]
+    results = over_the_link(
+        tmp_path, example / "study.toml", cohort, data=data, settings=settings, largest_epsilon=8
+    )
+    assert len(results["released"]["rounds_by_site"]) == 3
+    assert not results["released"]["lost_rounds"]
+
+
+def test_seizure_detection_over_the_hospital_link(files_of, tmp_path):
     folder = files_of("seizures").folder
     settings = ["training.steps=2", "split.test=0.4"]
     results = over_the_link(
