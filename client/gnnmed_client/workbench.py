@@ -22,7 +22,7 @@ Group = tuple[Patient, ...]
 
 log = logging.getLogger("gnnmed.site")
 
-_CPU = torch.device("cpu")
+_CPU, _GPU = torch.device("cpu"), torch.device("cuda")
 _MOST_BUILT, _MOST_PREPARED = 1 << 28, 1 << 30
 """Bytes of graphs that a process holds between rounds. The rest is read again each time."""
 
@@ -36,12 +36,11 @@ class _Shelf:
         self.chunks: dict[Group, Chunk] = {}
         self._limit, self._held = limit, 0
 
-    def offer(self, group: Group, chunk: Chunk) -> Chunk:
+    def offer(self, group: Group, chunk: Chunk) -> None:
         if self._used[self._limit] + (size := chunk.nbytes) <= self._limit:
             self.chunks[group] = chunk
             self._held += size
             self._used[self._limit] += size
-        return chunk
 
     def __del__(self) -> None:
         self._used[self._limit] -= self._held
@@ -58,8 +57,7 @@ class Workbench:
     ) -> None:
         """Without `batches`, not even the rounding of a patient's vector depends on the others."""
         self._network, self._batched = network, batches and network.batched
-        use_gpu = network.study.device == "auto" and has_gpu()
-        self.device = torch.device("cuda") if use_gpu else _CPU
+        self._gpu, self._warned = network.study.device == "auto" and has_gpu(), False
         self._parts: dict[Part, list[Patient]] = {part: [] for part in PARTS}
         for patient in patients:
             self._parts[part_of(patient.id)].append(patient)
@@ -90,15 +88,20 @@ class Workbench:
     ) -> list[T]:
         if not chosen.any():
             return []
+        if self._gpu:
+            try:
+                self._place(_GPU)
+                with torch.no_grad(), _GPU:
+                    return [work(self._chunk(group, prepared, _GPU).select(chosen.to(_GPU)))]
+            except Exception as error:  # It may be the GPU's fault, and must not cost a patient.
+                if not self._warned:
+                    log.warning("Work that fails on the GPU is done without it: %r", error)
+                self._warned = True
+                self._place(_CPU)
         try:
-            self._place(self.device)
-            with torch.no_grad(), nullcontext() if self.device == _CPU else self.device:
-                return [work(self._chunk(group, prepared).select(chosen.to(self.device)))]
+            with torch.no_grad():
+                return [work(self._chunk(group, prepared, _CPU).select(chosen))]
         except Exception as error:
-            if self.device != _CPU:  # The fault may be the GPU's, and must not cost a patient.
-                log.warning("The study goes on without the GPU: %r", error)
-                self.device, self._prepared = _CPU, _Shelf(_MOST_PREPARED)
-                return self._attempt(work, group, chosen, prepared)
             if len(group) == 1:
                 log.warning("Patient %s contributes nothing: %r", group[0].id, error)
                 return []
@@ -108,23 +111,22 @@ class Workbench:
             for result in self._attempt(work, (patient,), chosen[at : at + 1], prepared)
         ]
 
-    def _chunk(self, group: Group, prepared: bool) -> Chunk:
-        if prepared and group in self._prepared.chunks:
-            return self._prepared.chunks[group]
+    def _chunk(self, group: Group, prepared: bool, device: torch.device) -> Chunk:
+        kept = self._prepared.chunks.get(group)
+        if prepared and kept and kept.owner.device.type == device.type:
+            return kept
         if (built := self._built.chunks.get(group)) is None:
-            with nullcontext() if self.device == _CPU else _CPU:
-                built = self._built.offer(
-                    group, load_chunk(group, dense=self._network.layout.dense)
-                )
-        if self.device != _CPU:
-            built = Chunk(
-                group, copy.copy(built.graphs).to(self.device), built.owner.to(self.device)
-            )
+            with nullcontext() if device == _CPU else _CPU:
+                built = load_chunk(group, dense=self._network.layout.dense)
+            self._built.offer(group, built)
+        if device != _CPU:
+            built = Chunk(group, copy.copy(built.graphs).to(device), built.owner.to(device))
         if not prepared:
             return built
-        return self._prepared.offer(
-            group, Chunk(group, self._network.prepare(built.graphs), built.owner)
-        )
+        chunk = Chunk(group, self._network.prepare(built.graphs), built.owner)
+        if not kept:
+            self._prepared.offer(group, chunk)
+        return chunk
 
     def _place(self, device: torch.device) -> None:
         """The network is on the GPU only while it runs over patients, and noise never is."""

@@ -62,4 +62,4 @@ def test_a_failing_gpu_costs_no_patient(files_of, monkeypatch, caplog):
     with caplog.at_level(logging.WARNING, "gnnmed.site"):
         compare_devices(study, patients)
     assert len(caplog.messages) == 3
-    assert all("without the GPU" in message for message in caplog.messages)
+    assert all("fails on the GPU" in message for message in caplog.messages)
