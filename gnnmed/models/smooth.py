@@ -58,8 +58,10 @@ class Smooth(Linear):
     """Smoothing GCN: the default. One convolution, as strong as the noise calls for."""
 
     kind: str = "smooth"
-    detail: float | None = Field(None, ge=0, le=1)
-    """The weight a of a node itself. By default it follows from ε and the number of patients."""
+    detail: float | None = Field(None, ge=0, le=2)
+    """The weight a of a node itself. By default it follows from ε and the number of patients.
+
+    Above one, the convolution sharpens, which suits a study with little noise or none."""
     own_edges: bool = False
     """Smooth a connectome over each patient's own edges, where the study has no public ones."""
 
