@@ -192,9 +192,11 @@ class Survey:
     def _row_id(self, entry: Entry, arrays: list[Path]) -> str:
         """The row's number, and a digest of what it holds, which alone decides its split.
 
-        A number would not do: with one patient fewer, all who follow would change parts.
+        A number would not do: with one patient fewer, all who follow would change parts. For
+        that reason the unnamed column in which pandas and R save row numbers is passed over.
         """
-        values = [fold(entry.cells[name]) for name in sorted(entry.cells, key=fold)]
+        named = [name for name in entry.cells if name and not name.startswith("Unnamed: ")]
+        values = [fold(entry.cells[name]) for name in sorted(named, key=fold)]
         content = hashlib.sha256(repr(values).encode())
         for path in arrays:
             content.update(read_array(path)[entry.row - 1].tobytes())

@@ -82,6 +82,14 @@ def test_tables_without_headers_or_ids(survey):
     assert len({record.patient for record in found.records}) == 4
 
 
+def test_saved_row_numbers_do_not_say_who_a_row_is(survey):
+    def who(table):
+        found = survey("table='t.csv'\npatient='#'", "age", files={"t.csv": table})
+        return found.records[-1].patient.rpartition("#")[2]
+
+    assert who(",Unnamed: 0,age\n0,0,30\n1,1,40") == who(",Unnamed: 0,age\n0,0,40")
+
+
 def test_without_ids_a_rows_files_are_still_one_patient(survey):
     files = {"t.csv": "scan,age\na,30", "a_1.x": "", "a_2.x": ""}
     found = survey("table='t.csv'\npatient='#'\nfiles='{scan}_{visit:.}.x'", files=files)
