@@ -35,8 +35,8 @@ def test_real_eeg_over_the_hospital_link(tmp_path):
     results = over_the_link(
         tmp_path, example / "study.toml", cohort, data=data, settings=settings, largest_epsilon=8
     )
-    assert len(results["released"]["rounds_by_site"]) == 3
-    assert not results["released"]["lost_rounds"]
+    assert len(results["released_by_site"]) == 3
+    assert len(results["biomarkers"]["z"]) == 19
 
 
 def test_seizure_detection_over_the_hospital_link(files_of, tmp_path):
