@@ -27,6 +27,8 @@ BRIEF = [
     "explanation.group=false",
     "evaluation.by_site=false",
 ]
+LONGER = {"contour_gcn": ["training.steps=50"]}
+"""An outline must travel to its object before it can tell two objects apart."""
 
 
 @torch.no_grad()
@@ -42,15 +44,21 @@ def first_case(patient, dense):
     return graphs.apply(lambda values: values[0]) if dense else graphs
 
 
+def distance(one, other):
+    return float((one.float() - other.float()).abs().sum()) if one.shape == other.shape else 0.0
+
+
 def planted(study, patients, folder):
     """A cohort of two kinds of patient: noisy copies of two real ones whose labels differ."""
     dense = study.layout.dense
     one, *rest = (first_case(patient, dense) for patient in patients)
-    pair = [one, next(case for case in rest if not torch.equal(case.y, one.y))]
+    pair = [one, max(rest, key=lambda case: distance(case.y, one.y))]
     random, cohort = torch.Generator().manual_seed(0), []
     for number in range(64 if dense else 24):
         case = copy.copy(pair[number % 2])
         case.x = case.x + 0.2 * case.x.std() * torch.randn(case.x.shape, generator=random)
+        if not dense and not study.target.per_node:  # Two whole scans differ too little.
+            case.x += case.x.std() * (2 * (number % 2) - 1)
         save_graphs(folder / f"{number}", [case], dense=dense)
         cohort.append(Patient(f"{number}", f"site{number % 3}", folder / f"{number}", 1))
     return cohort, pair
@@ -58,7 +66,7 @@ def planted(study, patients, folder):
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_learns_a_planted_signal_in_private_and_is_saved_whole(kind, files_of, tmp_path):
-    files, study = first_fit(files_of, *BRIEF, f"model.kind={kind}")
+    files, study = first_fit(files_of, *BRIEF, *LONGER.get(kind, []), f"model.kind={kind}")
     cohort, pair = planted(study, files.patients(study), tmp_path)
     with Consortium(study, cohort, seed=0) as consortium:
         network = consortium.run().network

@@ -46,11 +46,14 @@ def transcript(study, patients, sites, held=None):
     return sums, sent
 
 
-def check_neighbours(study, patients, without, removed=None):
+def check_neighbours(study, patients, without, first=None):
+    """Remove every patient in turn, or those in `first` and then as many as some query needs."""
     sites = sorted({patient.site for patient in patients})
     sums, sent = transcript(study, patients, sites)
     largest = defaultdict(float)
-    for patient in removed or patients:
+    for done, patient in enumerate(dict.fromkeys([*(first or ()), *patients])):
+        if first and done >= len(first) and all(largest.values()):
+            break
         other_sums, other_sent = transcript(study, without(patient), sites, sums)
         assert other_sent == sent
         plan, part = Plan(study), study.part(patient.id, patient.site)
