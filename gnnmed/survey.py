@@ -195,7 +195,7 @@ class Survey:
         A number would not do: with one patient fewer, all who follow would change parts. For
         that reason the unnamed column in which pandas and R save row numbers is passed over.
         """
-        named = [name for name in entry.cells if name and not name.startswith("Unnamed: ")]
+        named = [name for name in entry.cells if not name.startswith(("(first)", "Unnamed: "))]
         values = [fold(entry.cells[name]) for name in sorted(named, key=fold)]
         content = hashlib.sha256(repr(values).encode())
         for path in arrays:
