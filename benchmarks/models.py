@@ -50,6 +50,7 @@ class Trial:
 TRIALS = {
     # `smooth` is the graph model that was named, before any run, to reach an AUC of 0.78.
     "abide": Trial("abide", "linear gcn smooth gat gin braingnn"),
+    "sharpened": Trial("abide", "smooth", ["model.detail=1.3"]),
     "eeg": Trial(
         "eeg_schizophrenia",
         "linear dgcnn gcb_net rgnn sgc chebnet sage weighted_gat sagpool diffpool mempool "
