@@ -9,11 +9,12 @@ from typing import Annotated, Self
 from pydantic import Field, model_validator
 
 from gnnmed import plugins
-from gnnmed.errors import nearest
+from gnnmed.errors import InputError, nearest
 from gnnmed.options import Options, validate
 from gnnmed.study import Study
 
 PROTOCOL = 1
+SAME_VERSION = "The coordinator and the sites need the same version of gnnmed."
 MOST_SITES = 2000
 
 
@@ -91,6 +92,9 @@ def parse_agreement(text: str, public: Path, allowed: tuple[str, ...] | None = N
 
     `allowed` names the only plug-ins that it may load.
     """
-    context = {"folders": [public], "resolved": True}
+    content, context = json.loads(text), {"folders": [public], "resolved": True}
+    if (protocol := content.get("protocol")) != PROTOCOL:
+        rule = f"The study uses protocol {protocol!r}, and this gnnmed {PROTOCOL}."
+        raise InputError(rule, mend=SAME_VERSION)
     with plugins.only(allowed):
-        return validate(Agreement, json.loads(text), file="the study", context=context)
+        return validate(Agreement, content, file="the study", context=context)

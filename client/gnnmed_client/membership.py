@@ -10,7 +10,8 @@ from datetime import UTC, datetime
 from importlib.metadata import version
 from pathlib import Path
 
-from pydantic import ValidationError
+from cryptography.exceptions import UnsupportedAlgorithm
+from cryptography.x509 import InvalidVersion
 
 from gnnmed.errors import InputError
 from gnnmed.files import write_whole
@@ -63,8 +64,8 @@ def join(site: Site, path: Path, *, move: bool = False) -> wire.Invitation:
         certificates.read_key(invitation.credential)
         certificates.fingerprint(invitation.credential)
         authority = certificates.fingerprint(invitation.authority)
-    except (ValidationError, ValueError):
-        rule = "This is not a whole invitation from `gnnmed server invite`."
+    except (ValueError, TypeError, UnsupportedAlgorithm, InvalidVersion):
+        rule = "This is not a whole invitation from this version's `gnnmed server invite`."
         raise InputError(rule, file=path, mend="Ask for it again.") from None
     if invitation.site != site.name:
         rule = f"The invitation is for {invitation.site}, and this site is {site.name}."

@@ -50,8 +50,11 @@ def verify(pack: Path, key: str) -> list[Entry]:
     entries = audit.verify(lines, [head])
     if len(entries) > head.number:
         raise Broken(f"The entries after {head.number} are not signed.")
-    if not entries or entries[-1].get("format") != _FORMAT:
-        raise Broken(f"The log does not end as a pack of format {_FORMAT} does.")
+    if not entries or entries[-1]["event"] != "exported":
+        raise Broken("The log does not end as that of a pack does.")
+    if (written := entries[-1].get("format")) != _FORMAT:
+        rule = f"The pack has format {written!r}, and this gnnmed reads {_FORMAT!r}."
+        raise InputError(rule, file=pack, mend="Upgrade gnnmed.")
     epsilon, delta, costs = entries[-1]["totals"]
     if not Totals(float(epsilon), delta, costs).agrees_with(audit.recompute(entries)):
         raise Broken("The ledger's totals differ from those of the log.")

@@ -1,13 +1,12 @@
 """Deciding on a study: what forbids it, and what approving it would mean."""
 
 import hashlib
-import json
 import math
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NoReturn
 
-from gnnmed.agreement import PROTOCOL, Agreement, parse_agreement
+from gnnmed.agreement import SAME_VERSION, Agreement, parse_agreement
 from gnnmed.building import Built
 from gnnmed.errors import InputError, InputErrors
 from gnnmed.link import wire
@@ -22,7 +21,6 @@ from gnnmed_client.site import Site
 
 _LARGEST_STUDY = 8 << 20
 _ASK_AGAIN = "Ask the coordinator to submit the study again."
-_SAME_VERSION = "The coordinator and the sites need the same version of gnnmed."
 _PIN = "Pin the list that the consortium signed off, with `gnnmed site pin`."
 
 
@@ -37,13 +35,10 @@ def read_agreement(site: Site, digest: str, content: bytes) -> Agreement:
     try:
         if len(content) > _LARGEST_STUDY or hashlib.sha256(content).hexdigest() != digest:
             raise InputError("The study has been altered: it does not match its digest.")
-        if (protocol := json.loads(content).get("protocol")) != PROTOCOL:
-            rule = f"The study uses protocol {protocol!r}, and this site {PROTOCOL}."
-            raise InputError(rule, mend=_SAME_VERSION)
         agreement = parse_agreement(content.decode(), site.public, allowed)
         if agreement.digest != digest:
             rule = "This gnnmed would fill in or read the study otherwise than it is written."
-            raise InputError(rule, mend=_SAME_VERSION)
+            raise InputError(rule, mend=SAME_VERSION)
         Plan(agreement.study)
     except InputError as error:
         refuse(site, digest, getattr(error, "problems", [error]))

@@ -103,6 +103,11 @@ class Line:
             if code == grpc.StatusCode.RESOURCE_EXHAUSTED:
                 limit = wire.LARGEST_MESSAGE >> 20
                 raise Rebuffed(f"A message is oversized: the limit is {limit} MiB.") from None
+            if code == grpc.StatusCode.UNIMPLEMENTED:
+                raise Rebuffed(
+                    f"The coordinator does not speak this site's protocol, {wire.SERVICE}. "
+                    "Both need the same version of gnnmed."
+                ) from None
             if "CERTIFICATE_VERIFY_FAILED" in details or "Verification Check failed" in details:
                 raise Rebuffed(
                     f"{self._address} does not hold the certificate that the invitation pinned. "

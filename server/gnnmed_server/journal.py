@@ -5,10 +5,12 @@ the study from the top, takes finished rounds from here, and sends a pending req
 """
 
 import json
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
-from safetensors import safe_open
+from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 
 from gnnmed.errors import StudyError
@@ -34,14 +36,17 @@ class Journal:
         return self._folder / f"{number:06}.{suffix}"
 
     def begin(self, request: Request) -> None:
-        content = request.terms.model_dump_json().encode() + b"\n" + request.tensors
+        content = f"{_FORMAT}\n{request.terms.model_dump_json()}\n".encode() + request.tensors
         write_whole(self._path(request.terms.round, "request"), content, durable=True)
 
     def pending(self, number: int) -> Request | None:
         if not (path := self._path(number, "request")).exists():
             return None
-        terms, _, tensors = path.read_bytes().partition(b"\n")
-        return Request(Terms.model_validate_json(terms), tensors)
+        with _reading(path):
+            written, _, rest = path.read_bytes().partition(b"\n")
+            _require_format(path, written.decode())
+            terms, tensors = rest.split(b"\n", 1)
+            return Request(Terms.model_validate_json(terms), tensors)
 
     def finish(self, done: Round) -> None:
         terms, total = done
@@ -57,13 +62,28 @@ class Journal:
     def finished(self, number: int) -> Round | None:
         if not (path := self._path(number, "total")).exists():
             return None
-        with safe_open(path, "pt") as stored:
-            metadata = stored.metadata()
+        with _reading(path), safe_open(path, "pt") as stored:
+            metadata = stored.metadata() or {}
+            _require_format(path, metadata["format"])
+            terms = Terms.model_validate_json(metadata["terms"])
+            if "lost" in metadata:
+                return Round(terms, metadata["lost"])
             tensors = {name: stored.get_tensor(name) for name in stored.keys()}  # noqa: SIM118
-        if metadata["format"] != _FORMAT:
-            raise StudyError(f"{path} was written by another version of gnnmed.")
-        terms = Terms.model_validate_json(metadata["terms"])
-        if "lost" in metadata:
-            return Round(terms, metadata["lost"])
-        values = tensors.pop("")
-        return Round(terms, Total(values, json.loads(metadata["noise"]), terms.sites, tensors))
+            values = tensors.pop("")
+            return Round(terms, Total(values, json.loads(metadata["noise"]), terms.sites, tensors))
+
+
+@contextmanager
+def _reading(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except (SafetensorError, KeyError, ValueError):
+        raise StudyError(f"The checkpoint {path} is damaged. Submit the study again.") from None
+
+
+def _require_format(path: Path, written: str) -> None:
+    if written != _FORMAT:
+        raise StudyError(
+            f"The checkpoint {path} has format {written[:40]!r}, and this gnnmed reads "
+            f"{_FORMAT!r}. Resume the study with the version that began it."
+        )

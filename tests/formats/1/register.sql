@@ -1,0 +1,32 @@
+BEGIN TRANSACTION;
+CREATE TABLE certificates (
+        fingerprint TEXT PRIMARY KEY, site TEXT NOT NULL, kind TEXT NOT NULL,
+        expires REAL NOT NULL, void TEXT
+    );
+CREATE TABLE events (number INTEGER PRIMARY KEY, time REAL NOT NULL, text TEXT NOT NULL);
+INSERT INTO "events" VALUES(1,1.79889104195156192779e+09,'Submitted synthetic (d99302d5132a) to 2 sites.');
+INSERT INTO "events" VALUES(2,1.79889104341984128947e+09,'synthetic (d99302d5132a): finished.');
+CREATE TABLE seats (
+        study TEXT NOT NULL, site TEXT NOT NULL, stance TEXT NOT NULL DEFAULT 'undecided',
+        PRIMARY KEY (study, site)
+    );
+INSERT INTO "seats" VALUES('d99302d5132a48768587f1c248e783096b5e17274abc19f7a60b6692a95fa19d','site1','undecided');
+INSERT INTO "seats" VALUES('d99302d5132a48768587f1c248e783096b5e17274abc19f7a60b6692a95fa19d','site2','undecided');
+CREATE TABLE sites (
+        name TEXT PRIMARY KEY, audit_key TEXT NOT NULL, mask_key TEXT, ledger TEXT, version TEXT,
+        revoked INTEGER NOT NULL DEFAULT 0, connected INTEGER NOT NULL DEFAULT 0, seen REAL,
+        owed_epsilon REAL NOT NULL DEFAULT 0, owed_delta REAL NOT NULL DEFAULT 0,
+        head TEXT NOT NULL DEFAULT ''
+    );
+INSERT INTO "sites" VALUES('site1','0ca5a67c091c81a08ed97c0edd9fca16370815ef9496e163357d9ea58352a0b2','55d693efa68e18193f9f2971f89a9e3bc24a2bfe1e21733dc50738f48b7ff120','430df2e9c6595ba38f53ef0537f9e162','0.1.0',0,0,1.79889104189235258103e+09,0.0,0.0,'');
+INSERT INTO "sites" VALUES('site2','9166be3a36e816c9849f69e32145a023fa1eb6be24b35ebb4ea0b69b740cd47d','a251592488928cdf0a874696f1c9f2b3602fabe8b13534f174d33a8154b21d3e','eee56fae924b5642b7003c138eceb03b','0.1.0',0,0,1.7988910419083693027e+09,0.0,0.0,'');
+CREATE TABLE studies (
+        digest TEXT PRIMARY KEY, name TEXT NOT NULL, epsilon REAL, delta REAL,
+        quorum INTEGER NOT NULL, files TEXT NOT NULL, submitted REAL NOT NULL,
+        held INTEGER NOT NULL, elsewhere INTEGER NOT NULL,
+        state TEXT NOT NULL DEFAULT 'offered', round INTEGER NOT NULL DEFAULT 0,
+        detail TEXT NOT NULL DEFAULT ''
+    );
+INSERT INTO "studies" VALUES('d99302d5132a48768587f1c248e783096b5e17274abc19f7a60b6692a95fa19d','synthetic',3.0,1.0e-05,1,'{"7cd417a2b4161c6fd1eaa18094ee74d4795450d3256af017c47e06997f0e5a9c": "atlas.nii.gz"}',1.79889104195148634909e+09,0,0,'finished',0,'');
+COMMIT;
+PRAGMA user_version = 1;

@@ -1,0 +1,179 @@
+"""What version 1 stored is opened whole, and what a later version may store is refused."""
+
+import json
+import shutil
+import socket
+import sqlite3
+from contextlib import closing
+from datetime import timedelta
+from pathlib import Path
+
+import pytest
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
+from safetensors.torch import load
+
+from gnnmed.agreement import parse_agreement
+from gnnmed.building import build_patients
+from gnnmed.cohort import load_cohort
+from gnnmed.errors import InputError, StudyError
+from gnnmed.link import wire
+from gnnmed.link.dial import Line, Rebuffed
+from gnnmed.model_file import load_model
+from gnnmed.predictions import predict
+from gnnmed_client import audit, pack
+from gnnmed_client.ledger import Approval, Budget, Ledger
+from gnnmed_client.site import Site
+from gnnmed_server.coordinator import Coordinator
+from gnnmed_server.journal import Journal
+from gnnmed_server.register import Register
+from gnnmed_server.switchboard import Switchboard
+from support import command
+
+STORED = Path(__file__).with_name("1")
+EXPECTED = json.loads((STORED / "expected.json").read_text())
+DIGEST, KEY = EXPECTED["digest"], EXPECTED["audit_key"]
+
+
+def opened(kind, folder, then=""):
+    with closing(sqlite3.connect(folder / "stored.sqlite")) as db:
+        db.executescript((STORED / f"{kind.TITLE}.sql").read_text() + then)
+    return kind(folder / "stored.sqlite")
+
+
+def newer(name, folder, old):
+    """A copy of a stored file, with the 1 that ends `old` raised to 2."""
+    content = (STORED / name).read_bytes()
+    assert old in content
+    (path := folder / Path(name).name).write_bytes(content.replace(old, old[:-1] + b"2"))
+    return path
+
+
+def test_the_ledger_keeps_its_budget_withdrawals_and_signed_log(tmp_path):
+    ledger = opened(Ledger, tmp_path)
+    key = Ed25519PublicKey.from_public_bytes(bytes.fromhex(KEY))
+    head = audit.Head.verified((STORED / "pack/head.txt").read_bytes(), key)
+    totals = audit.Totals(*EXPECTED["totals"])
+    assert ledger.head() == head and ledger.reserved() == (3, 1e-5)
+    assert ledger.totals().agrees_with(totals)
+    assert audit.recompute(audit.verify(ledger.lines(), [head])).agrees_with(totals)
+    assert ledger.has_withdrawn("p00001") and not ledger.has_withdrawn("p00003")
+    assert ledger.studies_of("p00003") == [DIGEST]
+    assert ledger.agreement(DIGEST) == (STORED / "agreement.json").read_text()
+
+    ledger.approve(Approval("next", "next", "{}", Budget(2, 0), ""), [], lifetime=Budget(5, 1))
+    assert audit.recompute(audit.verify(ledger.lines(), [head])).epsilon == 5
+
+
+def test_the_register_keeps_its_sites_and_studies(tmp_path):
+    register = opened(Register, tmp_path)
+    assert register.sites()["site1"]["audit_key"] == KEY
+    assert [seat["site"] for seat in register.roster(DIGEST)] == ["site1", "site2"]
+    standing = wire.Standing(mask_key="0" * 64, ledger="0" * 32, version="", stances={})
+    (offer,) = register.hear("site2", standing).offers
+    assert (offer.study, offer.epsilon, offer.sites, offer.state) == (DIGEST, 3, 2, "finished")
+
+
+@pytest.mark.parametrize("kind", [Ledger, Register])
+def test_a_change_of_schema_needs_a_new_version(kind, tmp_path):
+    stored, fresh = opened(kind, tmp_path), kind.create(tmp_path / "fresh.sqlite")
+    tables = "SELECT m.name, c.* FROM sqlite_master m, pragma_table_info(m.name) c ORDER BY 1, 2"
+    assert stored.rows(tables) == fresh.rows(tables)
+
+
+@pytest.mark.parametrize("kind", [Ledger, Register])
+def test_a_newer_database_is_refused(kind, tmp_path):
+    with pytest.raises(InputError, match=rf"{kind.TITLE} has format 2.*Upgrade"):
+        opened(kind, tmp_path, "PRAGMA user_version = 2;")
+
+
+@pytest.mark.parametrize("kind", [Site, Coordinator])
+def test_a_newer_folder_is_refused(kind, tmp_path):
+    (tmp_path / f"{kind.ROLE}.json").write_text('{"format": 2}')
+    with pytest.raises(InputError, match="Upgrade"):
+        kind(tmp_path)
+
+
+def test_the_audit_pack_verifies():
+    entries = pack.verify(STORED / "pack", KEY)
+    assert audit.recompute(entries).agrees_with(audit.Totals(*EXPECTED["totals"]))
+
+
+def test_a_newer_pack_is_not_called_a_forgery(tmp_path, monkeypatch):
+    site = Site.create(tmp_path / "site", "north", tmp_path / "anchors")
+    with monkeypatch.context() as later:
+        later.setattr(pack, "_FORMAT", "gnnmed-audit-pack-2")
+        pack.export(site, tmp_path / "pack")
+    status, output = command("site", "verify", tmp_path / "pack", "--key", site.witness.public_key)
+    assert status == 2 and "pack-2" in output and "Upgrade" in output
+
+
+def test_the_checkpoint_has_its_total_and_its_pending_request(tmp_path):
+    journal = Journal(shutil.copytree(STORED / "journal", tmp_path / "journal"))
+    terms, total = journal.finished(3)
+    assert (terms.study, terms.round, total.sites) == (DIGEST, 3, ("site1", "site2"))
+    assert {"values": total.values.tolist(), "noise": total.noise} == EXPECTED["total"]
+    request = journal.pending(4)
+    assert request.terms.model_dump(mode="json") == EXPECTED["request"]
+    assert load_model(STORED / "model.safetensors").network.state_dict().keys() <= set(
+        load(request.tensors)
+    )
+
+
+def test_a_newer_checkpoint_is_refused(tmp_path):
+    journal = Journal(tmp_path)
+    for name, read in {"000003.total": journal.finished, "000004.request": journal.pending}.items():
+        path = newer(f"journal/{name}", tmp_path, b"gnnmed-round-1")
+        with pytest.raises(StudyError, match="has format 'gnnmed-round-2'"):
+            read(int(path.stem))
+
+
+def test_the_model_gives_the_same_outputs_from_the_same_files(tmp_path):
+    study, network, guarantee = load_model(STORED / "model.safetensors")
+    cohort = load_cohort(STORED / "cohort/cohort.toml", study)
+    rows = predict(network, build_patients(study, [cohort], tmp_path).patients)
+    assert guarantee["private"] and guarantee["epsilon"] == 3
+    assert len(set(EXPECTED["predictions"]["p_case"])) > 1
+    for column, values in EXPECTED["predictions"].items():
+        assert rows[column].tolist() == pytest.approx(values, rel=1e-3, abs=1e-5, nan_ok=True)
+
+
+def test_a_newer_model_is_refused(tmp_path):
+    with pytest.raises(InputError, match=r"gnnmed-model-2.*upgrade"):
+        load_model(newer("model.safetensors", tmp_path, b"gnnmed-model-1"))
+
+
+def holds(now, then):
+    if isinstance(then, dict):
+        return all(key in now and holds(now[key], value) for key, value in then.items())
+    return now == then
+
+
+def test_the_resolved_study_keeps_every_setting():
+    """A later version may add keys. The digest then changes, and the study is submitted again."""
+    text = (STORED / "agreement.json").read_text()
+    agreement = parse_agreement(text, STORED / "public")
+    assert holds(json.loads(agreement.text), json.loads(text))
+
+
+def test_a_study_of_another_protocol_is_refused_before_its_keys_are_read():
+    content = json.loads((STORED / "agreement.json").read_text()) | {"protocol": 2, "new": 1}
+    with pytest.raises(InputError, match=r"uses protocol 2.*same version"):
+        parse_agreement(json.dumps(content), STORED / "public")
+
+
+def test_a_site_says_that_its_coordinator_speaks_another_protocol(tmp_path, monkeypatch):
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        address = f"127.0.0.1:{free.getsockname()[1]}"
+    coordinator = Coordinator.create(tmp_path, address)
+    invitation = coordinator.invite("north", term=timedelta(days=1))
+    with monkeypatch.context() as later:
+        later.setattr(wire, "SERVICE", "gnnmed.v2.Link")
+        server = Switchboard(coordinator).listen(address)
+    try:
+        with (
+            Line(address, invitation.authority, invitation.credential) as line,
+            pytest.raises(Rebuffed, match="same version of gnnmed"),
+        ):
+            line.enrol(wire.Enrolment(request="", audit_key=KEY))
+    finally:
+        server.stop(0).wait()
