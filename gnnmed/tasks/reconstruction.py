@@ -30,6 +30,7 @@ class Reconstruction(FrameTask):
     """A case's error is the root mean square error over that of the signal, and 1 at most."""
 
     headline = "nrmse"
+    lower_is_better = True
     frame = SignalFrame
     needs = 'graph.kind = "diffusion"'
 
