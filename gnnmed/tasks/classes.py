@@ -14,7 +14,7 @@ from gnnmed.readers.cells import fold
 from gnnmed.record import Record
 from gnnmed.tasks.base import Task, tasks
 from gnnmed.tasks.curves import Curve
-from gnnmed.tasks.histograms import Array, bumps, counts_of, settled, total_of
+from gnnmed.tasks.histograms import Array, bumps, counts_of, fluctuation, settled
 from gnnmed.tasks.measures import mean_of_known, share
 from gnnmed.tasks.priors import balanced, shares
 
@@ -164,10 +164,9 @@ class Classes(Task):
     def resample(self, tally: Tensor, normal: Tensor) -> Tensor:
         histograms, curves = self._counts(tally)[0], self._pieces[0]
         # The same patients stand behind every class's curve, so the curves err together.
-        spread = np.sqrt(settled(histograms) * min(self.outputs, 2))
-        moved = total_of(normal[:, :curves].numpy().reshape(-1, *spread.shape) * spread)
+        moved = fluctuation(settled(histograms) * min(self.outputs, 2), normal[:, :curves])
         draws = super().resample(tally, normal)
-        draws[:, :curves] = tally[:curves] + torch.from_numpy(moved).flatten(1) * self._curve_weight
+        draws[:, :curves] = tally[:curves] + moved * self._curve_weight
         return draws
 
     def histograms(self, tally: Tensor) -> dict[str, Tensor]:

@@ -42,6 +42,12 @@ def total_of(counts: Array) -> Array:
     return counts @ _code(counts.shape[-1])[0]
 
 
+def fluctuation(variances: Array, normal: Tensor) -> Tensor:
+    """[draws, values]: how a flat total moves when counts of […, bins] `variances` are redrawn."""
+    moved = normal.numpy().reshape(-1, *variances.shape) * np.sqrt(variances)
+    return torch.from_numpy(total_of(moved)).flatten(1)
+
+
 def range_noise(weights: Array) -> Array:
     """The noise in `counts @ weights`, where the total had noise of one. [bins, …] → […]"""
     return np.linalg.norm(_code(len(weights))[1] @ weights, axis=0)

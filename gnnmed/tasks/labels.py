@@ -15,7 +15,7 @@ from gnnmed.readers.cells import NOT_AVAILABLE, fold
 from gnnmed.record import Record
 from gnnmed.tasks.base import Task, tasks
 from gnnmed.tasks.curves import Curve
-from gnnmed.tasks.histograms import Array, bumps, counts_of, settled, total_of
+from gnnmed.tasks.histograms import Array, bumps, counts_of, fluctuation, settled
 from gnnmed.tasks.measures import mean_of_known, share
 from gnnmed.tasks.priors import balanced, shares
 
@@ -144,10 +144,9 @@ class Labels(Task):
         return counts_of((tally / self.tally_unit)[:-3].view(-1, 2, _BINS).numpy())
 
     def resample(self, tally: Tensor, normal: Tensor) -> Tensor:
-        spread = np.sqrt(settled(self._counts(tally)))
-        moved = total_of(normal[:, :-3].numpy().reshape(-1, *spread.shape) * spread)
+        moved = fluctuation(settled(self._counts(tally)), normal[:, :-3])
         draws = super().resample(tally, normal)
-        draws[:, :-3] = tally[:-3] + torch.from_numpy(moved).flatten(1) * self.tally_unit[:-3]
+        draws[:, :-3] = tally[:-3] + moved * self.tally_unit[:-3]
         return draws
 
     def histograms(self, tally: Tensor) -> dict[str, Tensor]:

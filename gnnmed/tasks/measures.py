@@ -3,13 +3,6 @@
 import numpy as np
 from numpy.typing import ArrayLike
 from torch import Tensor
-from torch.nn import functional
-
-
-def one_hot_bins(values: Tensor, bins: int) -> Tensor:
-    """[…] from 0 to 1 → […, bins]. A value that is not finite gives a row that is not."""
-    index = (values.nan_to_num(0) * bins).long().clamp(0, bins - 1)
-    return functional.one_hot(index, bins) + 0 * values[..., None]
 
 
 def share(part: float, rest: float) -> float | None:

@@ -20,7 +20,7 @@ from torch_geometric.data import Data
 from gnnmed.record import Record
 from gnnmed.tasks.base import Chart, Task, tasks
 from gnnmed.tasks.concordance import binned_concordance, concordance
-from gnnmed.tasks.histograms import Array, bumps, counts_of, settled, total_of
+from gnnmed.tasks.histograms import Array, bumps, counts_of, fluctuation, settled
 from gnnmed.tasks.measures import as_written, mean_of_known, share
 
 if TYPE_CHECKING:
@@ -168,10 +168,9 @@ class Survival(Task):
         return counts_of((tally / self.tally_unit)[:-2].view(_BANDS, 2, _BINS).numpy())
 
     def resample(self, tally: Tensor, normal: Tensor) -> Tensor:
-        spread = np.sqrt(settled(self._counts(tally)))
-        moved = total_of(normal[:, :-2].numpy().reshape(-1, *spread.shape) * spread)
+        moved = fluctuation(settled(self._counts(tally)), normal[:, :-2])
         draws = super().resample(tally, normal)
-        draws[:, :-2] = tally[:-2] + torch.from_numpy(moved).flatten(1) * self.tally_unit[:-2]
+        draws[:, :-2] = tally[:-2] + moved * self.tally_unit[:-2]
         return draws
 
     def read(self, tally: Tensor) -> dict[str, float | None]:
