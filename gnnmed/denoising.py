@@ -8,7 +8,7 @@ from torch import Tensor
 from gnnmed.graphs.base import Layout
 from gnnmed.layers.adjacency import gcn_operator
 
-_LEAST_SIDE = 16
+LEAST_SIDE = 16
 """Below this many rows or columns, a matrix's spectrum does not tell signal from noise."""
 _BAND = 20
 """Graph frequencies that share one estimate of their power."""
@@ -22,7 +22,7 @@ def denoise_features(mean: Tensor, noise: float, layout: Layout) -> Tensor:
     """
     if layout.symmetric:
         mean, noise = (mean + mean.T) / 2, noise / math.sqrt(2)
-    if not noise or min(mean.shape) < _LEAST_SIDE:
+    if not noise or min(mean.shape) < LEAST_SIDE:
         return mean
     if not layout.symmetric:
         estimate = denoise(mean, noise)

@@ -19,7 +19,7 @@ from gnnmed.queries.evaluation import subgroup_levels
 from gnnmed.tasks.base import Task
 from gnnmed.uncertainty.conformal import exact_threshold
 from gnnmed.uncertainty.distance import distance, unfamiliar
-from gnnmed.uncertainty.opinions import case_means, uncertainty
+from gnnmed.uncertainty.opinions import mean_over_outputs, uncertainty
 
 
 @torch.no_grad()
@@ -90,7 +90,7 @@ def _rows(network: Network, chunk: Chunk) -> pd.DataFrame:
 def _unsure(network: Network, graphs: Data, outputs: Tensor) -> Tensor:
     least, chances = network.study.uncertainty.refer_below, network.task.chances(outputs)
     if least is not None and chances is not None:
-        return case_means(network, graphs, chances.amax(-1)) < least
+        return mean_over_outputs(network, graphs, chances.amax(-1)) < least
     undecided = network.task.undecided(outputs, network.threshold)
     return torch.tensor(False) if undecided is None else undecided
 

@@ -19,7 +19,7 @@ from torch_geometric.data import Data
 
 from gnnmed.adaptation.figures import Correction, Memory, read_figure, trust
 from gnnmed.adaptation.options import has_inner_states
-from gnnmed.adaptation.states import by_case, node_states, squashed
+from gnnmed.adaptation.states import graph_means, node_states, squashed
 from gnnmed.adaptation.summaries import signs
 from gnnmed.models.base import Model
 
@@ -40,9 +40,9 @@ class _Aligner(nn.Module):
 
     def graph_states(self, graphs: Data, outputs: Tensor, seen: list[Tensor]) -> Tensor:
         """[cases, width], of norm below one: the outputs, and what the last layer was given."""
-        parts = [squashed(by_case(self.layout, graphs, outputs), self._outputs)]
+        parts = [squashed(graph_means(self.layout, graphs, outputs), self._outputs)]
         if self._inner:
-            inner = by_case(self.layout, graphs, seen[-1] if seen else outputs)
+            inner = graph_means(self.layout, graphs, seen[-1] if seen else outputs)
             parts.append(squashed(inner, self._inner))
         return torch.cat(parts, dim=1) / math.sqrt(len(parts))
 
@@ -109,7 +109,7 @@ class Adversary(_Aligner):
         # Left free, the adversary's weights wind up and the game between the two never settles.
         units = torch.eye(self.width).expand(len(graphs.labelled), -1, -1)
         decay = (self.guess(units) - self.guess(0 * units)).square().sum(1).mean(1)
-        return by_case(self.layout, graphs, losses).mean(1) + _DECAY / 2 * decay
+        return graph_means(self.layout, graphs, losses).mean(1) + _DECAY / 2 * decay
 
 
 ALIGNERS: dict[str, type[Moments | Adversary]] = {

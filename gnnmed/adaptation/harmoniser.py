@@ -16,14 +16,13 @@ from gnnmed.adaptation.combat import empirical_bayes
 from gnnmed.adaptation.design import Design
 from gnnmed.adaptation.figures import Correction, Figure, Memory, read_figure, trust
 from gnnmed.adaptation.summaries import like_features
-from gnnmed.denoising import denoise
+from gnnmed.denoising import LEAST_SIDE, denoise
 
 if TYPE_CHECKING:
     from gnnmed.study import Study
 
 SIDE = 0.3
 """The weight of each small part of a patient's vector beside the features."""
-_LEAST_SIDE = 16
 _SCALES = 0.2
 """How far a site's overall variance is expected to lie from the consortium's."""
 
@@ -96,7 +95,7 @@ class Harmoniser(nn.Module):
     def denoised(self, values: Tensor, noise: float) -> Tensor:
         if noise and self.layout.symmetric:
             values, noise = (values + values.T) / 2, noise / math.sqrt(2)
-        large = noise and min(self.shape) >= _LEAST_SIDE
+        large = noise and min(self.shape) >= LEAST_SIDE
         patterns = denoise(values, noise) if large else torch.zeros_like(values)
         return patterns.lerp(values, trust(values - patterns, noise**2))
 

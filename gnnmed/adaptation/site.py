@@ -16,7 +16,7 @@ from gnnmed.adaptation.aligner import ALIGNERS
 from gnnmed.adaptation.figures import Correction, Memory
 from gnnmed.adaptation.harmoniser import Harmoniser
 from gnnmed.adaptation.priors import Priors
-from gnnmed.adaptation.states import watching
+from gnnmed.adaptation.states import linear_inputs
 from gnnmed.models.base import Model
 
 if TYPE_CHECKING:
@@ -95,6 +95,6 @@ class Site(nn.Module):
         """`forward`, whose penalty has the term that aligns the sites while the model trains."""
         if self.aligner is None or not self.training:
             return forward()
-        with watching(model) as seen:
+        with linear_inputs(model) as seen:
             outputs, penalty = forward()
         return outputs, penalty + self.aligner(graphs, outputs, seen, self.name, self.gap)

@@ -13,7 +13,7 @@ from gnnmed.graphs.base import Layout
 
 
 @contextmanager
-def watching(model: nn.Module) -> Iterator[list[Tensor]]:
+def linear_inputs(model: nn.Module) -> Iterator[list[Tensor]]:
     """Gives the inputs of the model's linear layers, in the order of their calls."""
     seen: list[Tensor] = []
     hooks = [
@@ -34,7 +34,7 @@ def squashed(values: Tensor, width: int) -> Tensor:
     return values / (1 + values.square().sum(-1, keepdim=True)).sqrt()
 
 
-def by_case(layout: Layout, graphs: Data, values: Tensor) -> Tensor:
+def graph_means(layout: Layout, graphs: Data, values: Tensor) -> Tensor:
     """[cases, …, width] or [nodes, width] → [cases, width], the mean over what lies between."""
     cases = len(graphs.labelled)
     if not layout.dense and len(values) == len(graphs.batch):

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from torch import Tensor, nn
 from torch_geometric.data import Data
 
-from gnnmed.tasks.nodes import by_case
+from gnnmed.layers.pooling import by_case
 
 
 def convolution(axes: int, inputs: int, outputs: int, stride: int = 1) -> nn.Module:

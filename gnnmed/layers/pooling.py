@@ -1,7 +1,7 @@
 """From the node states of graphs of any size to one output for each graph."""
 
-import torch
 from torch import Tensor, nn
+from torch_geometric.data import Data
 
 
 class AttentionPooling(nn.Module):
@@ -19,6 +19,6 @@ class AttentionPooling(nn.Module):
         return self.weigh((self.score(x).mT.softmax(-1) @ x).flatten(1))
 
 
-def each_case(layer: nn.Module, x: Tensor, starts: Tensor) -> Tensor:
-    """A layer for [cases, nodes, width], on the [nodes, width] of a PyG batch and its `ptr`."""
-    return torch.cat([layer(rows[None]) for rows in x.tensor_split(starts[1:-1].cpu())])
+def by_case(values: Tensor, graphs: Data) -> tuple[Tensor, ...]:
+    """[nodes, …] → the rows of each case."""
+    return (values,) if len(graphs.ptr) == 2 else values.tensor_split(graphs.ptr[1:-1].cpu())

@@ -11,9 +11,9 @@ from torch import Tensor, nn
 from torch_geometric.data import Data
 
 from gnnmed.graphs.base import Layout
+from gnnmed.layers.pooling import by_case
 from gnnmed.models.base import Model, architectures
 from gnnmed.models.residual import Residual, ResidualModel
-from gnnmed.tasks.nodes import by_case
 
 
 @architectures.register

@@ -10,7 +10,7 @@ from torch.nn import functional
 from torch_geometric.data import Data
 
 from gnnmed.graphs.base import Layout
-from gnnmed.layers.pooling import AttentionPooling, each_case
+from gnnmed.layers.pooling import AttentionPooling, by_case
 from gnnmed.layers.sparse import operator
 from gnnmed.layers.sparse_attention import SparseAttention
 from gnnmed.models.base import Architecture, Model
@@ -70,7 +70,9 @@ class SparseModel(Model):
 
     def forward(self, graphs: Data) -> Tensor:
         x = self.states(graphs)
-        return self.readout(x) if self.per_node else each_case(self.readout, x, graphs.ptr)
+        if self.per_node:
+            return self.readout(x)
+        return torch.cat([self.readout(rows[None]) for rows in by_case(x, graphs)])
 
 
 def with_operator(graphs: Data, *, loops: bool, symmetric: bool = False) -> Data:

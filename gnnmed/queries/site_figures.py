@@ -12,7 +12,7 @@ from gnnmed.adaptation.aligner import Moments
 from gnnmed.adaptation.figures import anchored, kept
 from gnnmed.adaptation.harmoniser import SIDE
 from gnnmed.adaptation.profiles import profile_rows
-from gnnmed.adaptation.states import watching
+from gnnmed.adaptation.states import linear_inputs
 from gnnmed.adaptation.summaries import case_means, label_code, label_width, like_features
 from gnnmed.chunks import Chunk
 from gnnmed.privacy.clipping import Vectors
@@ -165,6 +165,6 @@ class SiteStates(SiteFigure):
         return len(self.aligner.typical)
 
     def rows(self, chunk: Chunk) -> Tensor:
-        with watching(self.network.model) as seen:
+        with linear_inputs(self.network.model) as seen:
             outputs, _ = self.network.eval()(chunk.graphs)
         return chunk.mean(self.aligner.moments(chunk.graphs, outputs, seen))

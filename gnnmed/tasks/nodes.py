@@ -10,6 +10,7 @@ from torch_geometric.data import Data
 
 from gnnmed.frames.base import Frame
 from gnnmed.graphs.base import Layout
+from gnnmed.layers.pooling import by_case
 from gnnmed.record import Record
 from gnnmed.tasks.base import Task
 from gnnmed.tasks.measures import share
@@ -39,11 +40,6 @@ class FrameTask(Task):
 
     def blank(self) -> Tensor:
         raise NotImplementedError("`label` gives every case its `y`.")
-
-
-def by_case(values: Tensor, graphs: Data) -> tuple[Tensor, ...]:
-    """[nodes, …] → the rows of each case."""
-    return (values,) if len(graphs.ptr) == 2 else values.tensor_split(graphs.ptr[1:-1].cpu())
 
 
 def with_frames(values: Tensor, graphs: Data) -> Iterator[tuple[Tensor, Any]]:

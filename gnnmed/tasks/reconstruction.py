@@ -7,16 +7,10 @@ from torch import Tensor
 from torch_geometric.data import Data
 
 from gnnmed.frames.signal import SignalFrame
+from gnnmed.layers.pooling import by_case
 from gnnmed.record import Record
 from gnnmed.tasks.base import tasks
-from gnnmed.tasks.nodes import (
-    FrameTask,
-    by_case,
-    column_means,
-    read_shares,
-    tally_shares,
-    with_frames,
-)
+from gnnmed.tasks.nodes import FrameTask, column_means, read_shares, tally_shares, with_frames
 
 if TYPE_CHECKING:
     from pandas import DataFrame

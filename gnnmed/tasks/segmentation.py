@@ -14,16 +14,10 @@ from gnnmed.errors import InputError, nearest
 from gnnmed.frames.base import LabelFrame, LabelMap
 from gnnmed.frames.grid import GridFrame
 from gnnmed.graphs.base import Layout
+from gnnmed.layers.pooling import by_case
 from gnnmed.record import Record
 from gnnmed.tasks.base import tasks
-from gnnmed.tasks.nodes import (
-    FrameTask,
-    by_case,
-    column_means,
-    read_shares,
-    tally_shares,
-    with_frames,
-)
+from gnnmed.tasks.nodes import FrameTask, column_means, read_shares, tally_shares, with_frames
 
 if TYPE_CHECKING:
     from pandas import DataFrame

@@ -58,14 +58,14 @@ def uncertainty(network: Network, graphs: Data, outputs: Tensor) -> dict[str, Te
         found["epistemic"] = (found["uncertainty"] - found["aleatoric"]).clamp(min=0)
     elif len(drawn) > 1:
         found["epistemic"] = torch.stack(drawn).std(0)
-    return {name: case_means(network, graphs, values) for name, values in found.items()}
+    return {name: mean_over_outputs(network, graphs, values) for name, values in found.items()}
 
 
 def _entropy(chances: Tensor) -> Tensor:
     return torch.special.entr(chances).sum(-1) / math.log(chances.shape[-1])
 
 
-def case_means(network: Network, graphs: Data, values: Tensor) -> Tensor:
+def mean_over_outputs(network: Network, graphs: Data, values: Tensor) -> Tensor:
     """From values whose first axis is that of the outputs, to [cases]."""
     rows = values.reshape(len(values), -1).mean(1)
     if network.layout.per_node:
