@@ -5,7 +5,6 @@ changes from step to step, involves no other patient, and still gives one gradie
 """
 
 import copy
-import hashlib
 import itertools
 from collections.abc import Iterable
 
@@ -14,6 +13,7 @@ from torch import Tensor
 from torch_geometric.data import Data
 
 from gnnmed.layers.sparse import Operator
+from gnnmed.layers.weights import seeded_by
 
 _STRATA = 2
 """Halvings of which both halves are kept, so that a step sees four regions of a scan."""
@@ -24,10 +24,7 @@ def sample_clusters(graphs: Data, most: int, weights: Iterable[Tensor]) -> Data:
     starts = graphs.ptr.tolist()
     if int(graphs.ptr.diff().max()) <= most:
         return graphs
-    digest = hashlib.sha256()
-    for values in weights:
-        digest.update(values.detach().cpu().numpy().tobytes())
-    random = torch.Generator().manual_seed(int.from_bytes(digest.digest()[:7]))
+    random = seeded_by(weights)
     places = graphs.pos.cpu() if "pos" in graphs else torch.arange(starts[-1]).float()[:, None]
     kept = [
         _choose(torch.arange(first, last), places, most, _STRATA, random).sort().values

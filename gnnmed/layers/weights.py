@@ -1,5 +1,9 @@
 """Trained values that are not a linear map, such as an adjacency or an attention vector."""
 
+import hashlib
+from collections.abc import Iterable
+
+import torch
 from torch import Tensor, nn
 
 
@@ -25,3 +29,11 @@ def linear(inputs: int, outputs: int, *, bias: bool = True) -> nn.Linear:
     if bias:
         nn.init.zeros_(layer.bias)
     return layer
+
+
+def seeded_by(weights: Iterable[Tensor]) -> torch.Generator:
+    """Randomness that changes with every step, and does not depend on who is in the batch."""
+    digest = hashlib.sha256()
+    for values in weights:
+        digest.update(values.detach().cpu().numpy().tobytes())
+    return torch.Generator().manual_seed(int.from_bytes(digest.digest()[:7]))

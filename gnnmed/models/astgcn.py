@@ -6,22 +6,14 @@ from torch import Tensor, nn
 from torch_geometric.data import Data
 
 from gnnmed.graphs.base import Layout
-from gnnmed.layers.adjacency import (
-    identity_like,
-    propagate,
-)
-from gnnmed.layers.convolutions import (
-    ChebConv,
-    layer_norm,
-)
+from gnnmed.layers.adjacency import identity_like, propagate
+from gnnmed.layers.convolutions import ChebConv, layer_norm
 from gnnmed.layers.learned import FeatureAdjacency
 from gnnmed.layers.readout import RegionReadout
 from gnnmed.layers.temporal import AxisAttention, TimeConv
 from gnnmed.layers.weights import linear
 from gnnmed.models.base import Model, architectures
-from gnnmed.models.stacked import (
-    Temporal,
-)
+from gnnmed.models.stacked import Temporal
 
 _MOST_STEPS = 512
 

@@ -9,23 +9,13 @@ from torch.nn import functional
 from torch_geometric.data import Data
 
 from gnnmed.graphs.base import Layout
-from gnnmed.layers.adjacency import (
-    identity_like,
-    propagate,
-    random_walk,
-)
+from gnnmed.layers.adjacency import identity_like, propagate, random_walk
 from gnnmed.layers.coarsening import Projection, keep_top, mean_and_max, pick
-from gnnmed.layers.convolutions import (
-    Convolution,
-    layer_norm,
-)
+from gnnmed.layers.convolutions import Convolution, layer_norm
 from gnnmed.layers.readout import Head
 from gnnmed.layers.weights import Weights
 from gnnmed.models.base import Model, architectures
-from gnnmed.models.stacked import (
-    Deep,
-    OpeningModel,
-)
+from gnnmed.models.stacked import Deep, OpeningModel
 
 
 class RegionConv(Convolution):

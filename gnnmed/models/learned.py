@@ -10,19 +10,12 @@ from torch.nn import functional
 from torch_geometric.data import Data
 
 from gnnmed.graphs.base import Layout
-from gnnmed.layers.convolutions import (
-    ChebConv,
-    Convolution,
-    GCNConv,
-)
+from gnnmed.layers.convolutions import ChebConv, Convolution, GCNConv
 from gnnmed.layers.learned import LearnedAdjacency
 from gnnmed.layers.readout import Head, by_region
 from gnnmed.layers.temporal import TimeConv
 from gnnmed.models.base import Model, architectures
-from gnnmed.models.stacked import (
-    Stacked,
-    StackedModel,
-)
+from gnnmed.models.stacked import Stacked, StackedModel
 
 
 class LearnedModel(StackedModel):

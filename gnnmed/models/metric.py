@@ -15,18 +15,11 @@ from torch.nn import functional
 from torch_geometric.data import Data
 
 from gnnmed.graphs.base import Layout
-from gnnmed.layers.convolutions import (
-    ChebConv,
-    Convolution,
-    GCNConv,
-)
+from gnnmed.layers.convolutions import ChebConv, Convolution, GCNConv
 from gnnmed.layers.readout import GAIN, by_region
 from gnnmed.layers.weights import Weights
 from gnnmed.models.base import Model, architectures
-from gnnmed.models.stacked import (
-    Stacked,
-    StackedModel,
-)
+from gnnmed.models.stacked import Stacked, StackedModel
 from gnnmed.tasks.base import Task
 
 

@@ -6,9 +6,7 @@ papers first cut a connectome down by feature selection over the cohort, which w
 touch each other. The score and the sketch, which is a fixed random projection, stand in for that.
 """
 
-import hashlib
 import math
-from dataclasses import replace
 from typing import Literal
 
 import torch
@@ -19,7 +17,6 @@ from torch_geometric.data import Data
 
 from gnnmed.errors import nearest
 from gnnmed.graphs.base import Layout
-from gnnmed.layers.adjacency import gcn_operator, propagate
 from gnnmed.layers.flatten import Flatten
 from gnnmed.layers.population import (
     Bank,
@@ -30,13 +27,9 @@ from gnnmed.layers.population import (
     side_by_side,
     similarity,
 )
-from gnnmed.layers.readout import by_region
-from gnnmed.layers.weights import linear
 from gnnmed.models.base import Architecture, Model, architectures
 from gnnmed.models.linear import Linear
-from gnnmed.models.stacked import start_from_networks
 from gnnmed.training import Recipe
-from gnnmed.uncertainty.ensemble import Ensemble
 
 MOST_GROUPS = 256
 _SKETCH = 128
@@ -207,129 +200,3 @@ class InceptionGCN(Population):
 
     def convolution(self, inputs: int) -> Filter:
         return Filter(inputs, self.hidden, list(self.orders), most=self.join == "maximum")
-
-
-@architectures.register
-class EVGCN(Population):
-    """EV-GCN (Huang and Chung 2020): learnt edges between patients, dropped to give uncertainty.
-
-    The paper's encoder of phenotypes has batch normalisation. The cosine makes it needless here.
-    """
-
-    kind: str = "ev_gcn"
-    layers: int = Field(2, ge=0, le=8)
-    edge_dropout: float = Field(0.2, ge=0, lt=1)
-
-    def build(self, layout: Layout, outputs: int) -> Model:
-        return VariationalModel(self, layout, outputs)
-
-
-class VariationalModel(PopulationModel):
-    def __init__(self, options: EVGCN, layout: Layout, outputs: int) -> None:
-        super().__init__(options, layout, outputs)
-        self.lift = linear(sum(self.phenotypes.levels), 2 * options.hidden)
-        self.embed = linear(2 * options.hidden, options.hidden, bias=False)
-        self.dropout = nn.Dropout(options.edge_dropout)
-
-    def affinity(self, phenotypes: Pair) -> Pair:
-        """((1 + cos(f(pᵢ), f(pⱼ))) / 2)⁴. The power lets an edge all but vanish."""
-        lifted = phenotypes.map(self.phenotypes.coded).through(self.lift).map(torch.tanh)
-        codes = lifted.through(self.embed).map(lambda rows: functional.normalize(rows, eps=1e-3))
-        return codes.map(lambda rows: ((1 + rows @ codes.bank.T) / 2) ** 4)
-
-    def edges(self, graphs: Data) -> Pair:
-        edges = super().edges(graphs)
-        if not self.training:
-            return Pair(self.dropout(edges.cases), edges.bank)
-        # The weights seed each step's masks, so that none depends on who else is in the batch.
-        digest = hashlib.sha256(self.correct.weight.detach().cpu().numpy().tobytes()).digest()
-        random = torch.Generator().manual_seed(int.from_bytes(digest[:7]))
-        nodes = len(edges.bank)
-        kept = (
-            torch.rand(nodes + 1, nodes, generator=random, device="cpu").to(edges.bank)
-            >= self.dropout.p
-        )
-        return Pair(edges.cases * kept[0], edges.bank * kept[1:])
-
-
-@architectures.register
-class HierarchicalGCN(Population):
-    """Hi-GCN (Jiang et al. 2020): a GCN over each brain graph, then one over the population."""
-
-    kind: str = "hierarchical_gcn"
-    channels: int = Field(16, ge=1, le=1024)
-    """Of each node of a patient's own graph."""
-
-    def check(self, layout: Layout) -> None:
-        super().check(layout)
-        if layout.nodes == 1:
-            raise ValueError(f'"{self.kind}" needs a graph for each patient. Use "population_gcn".')
-
-    def build(self, layout: Layout, outputs: int) -> Model:
-        return HierarchicalModel(self, layout, outputs)
-
-
-class HierarchicalModel(PopulationModel):
-    options: HierarchicalGCN
-
-    def set_up(self, layout: Layout) -> tuple[int, int]:
-        self.shape, self.symmetric = layout.shape, layout.symmetric
-        self.inner = linear(layout.features, self.options.channels, bias=False)
-        return math.prod(layout.shape), layout.shape[0] * self.options.channels + 1
-
-    @torch.no_grad()
-    def tune(self, *, signal: float, centre: Tensor) -> None:
-        if self.symmetric:
-            start_from_networks(self.inner, centre)
-        # The layer's scale changes nothing but its pace, which should be well below the score's.
-        self.inner.weight.copy_(functional.normalize(self.inner.weight) * 4)
-
-    def describe(self, graphs: Data) -> Tensor:
-        return functional.normalize(propagate(gcn_operator(graphs.adj), graphs.x).flatten(1))
-
-    def encode(self, x: Pair) -> Pair:
-        def read(states: Tensor) -> Tensor:
-            flat = by_region(functional.leaky_relu(states, 0.2))
-            return functional.pad(functional.normalize(flat, eps=1e-3), (0, 1), value=0.2)
-
-        return x.map(lambda rows: rows.unflatten(1, self.shape)).through(self.inner).map(read)
-
-
-@architectures.register
-class BootstrapGCN(Population):
-    """Bootstrapped GCNs (Anirudh and Thiagarajan 2019): an ensemble on thinned populations."""
-
-    kind: str = "bootstrap_gcn"
-    members: int = Field(3, ge=2, le=32)
-    thinning: float = Field(0.3, ge=0, lt=1)
-    """The share of the edges that each member lacks."""
-
-    def build(self, layout: Layout, outputs: int) -> Model:
-        members = [ThinnedModel(self, layout, outputs) for _ in range(self.members)]
-        ensemble = Ensemble(list(members), bagged=False)
-        for member in members:
-            member.kept.copy_(torch.rand(member.kept.shape) >= self.thinning)
-        for member in members[1:]:  # One bank serves all, and is sent once.
-            del member.bank
-            vars(member)["bank"] = members[0].bank
-        return ensemble
-
-    def recipe(self, layout: Layout, signal: float) -> Recipe:
-        """The members share one clip, and their mean has as much noise as one model alone."""
-        recipe = super().recipe(layout, signal)
-        return replace(recipe, clip=recipe.clip * self.members**0.5)
-
-
-class ThinnedModel(PopulationModel):
-    kept: Tensor
-    """Whether a group keeps its edge to a node of the bank."""
-
-    def __init__(self, options: BootstrapGCN, layout: Layout, outputs: int) -> None:
-        super().__init__(options, layout, outputs)
-        self.register_buffer("kept", torch.ones(len(self.phenotypes.cells), MOST_GROUPS))
-
-    def affinity(self, phenotypes: Pair) -> Pair:
-        kept = self.kept[:, torch.arange(len(phenotypes.bank)) % MOST_GROUPS]
-        masks = phenotypes.map(lambda rows: self.phenotypes.membership(rows) @ kept)
-        whole = super().affinity(phenotypes)
-        return Pair(whole.cases * masks.cases, whole.bank * masks.bank)

@@ -13,24 +13,14 @@ from torch.nn import functional
 from torch_geometric.data import Data
 
 from gnnmed.graphs.base import Layout
-from gnnmed.layers.adjacency import (
-    gcn_operator,
-    normalised,
-    random_walk,
-)
-from gnnmed.layers.convolutions import (
-    GCNConv,
-    SAGEConv,
-    layer_norm,
-)
+from gnnmed.layers.adjacency import gcn_operator, normalised, random_walk
+from gnnmed.layers.convolutions import GCNConv, SAGEConv, layer_norm
 from gnnmed.layers.edges import compressed
 from gnnmed.layers.readout import RegionReadout
 from gnnmed.layers.temporal import GatedTimeConv, TimeConv, strided
 from gnnmed.layers.weights import Weights, linear
 from gnnmed.models.base import Model, architectures
-from gnnmed.models.stacked import (
-    Temporal,
-)
+from gnnmed.models.stacked import Temporal
 
 
 class Block(nn.Module):

@@ -61,8 +61,8 @@ class Stack(nn.Module):
         super().__init__()
         self.layers: Any = nn.ModuleList()
         for _ in range(options.layers):
-            self.layers.append(options.convolution(inputs))
-            inputs = self.layers[-1].outputs
+            self.layers.append(layer := options.convolution(inputs))
+            inputs = layer.outputs
         self.activation, self.dropout = options.activation(), nn.Dropout(options.dropout)
         self.every_layer = options.every_layer
         self.width = inputs * (options.layers if options.every_layer else 1)

@@ -6,21 +6,12 @@ from torch import Tensor, nn
 from torch_geometric.data import Data
 
 from gnnmed.graphs.base import Layout
-from gnnmed.layers.adjacency import (
-    gcn_operator,
-    identity_like,
-    normalised,
-)
+from gnnmed.layers.adjacency import gcn_operator, identity_like, normalised
 from gnnmed.layers.coarsening import Projection, keep_top, mean_and_max
-from gnnmed.layers.convolutions import (
-    GCNConv,
-)
+from gnnmed.layers.convolutions import GCNConv
 from gnnmed.layers.readout import Head, RegionReadout
 from gnnmed.models.base import Model, architectures
-from gnnmed.models.stacked import (
-    Deep,
-    OpeningModel,
-)
+from gnnmed.models.stacked import Deep, OpeningModel
 
 
 class TopK(Deep):

@@ -8,16 +8,10 @@ from torch import Tensor, nn
 from torch_geometric.data import Data
 
 from gnnmed.graphs.base import Layout
-from gnnmed.layers.convolutions import (
-    Convolution,
-    GCNConv,
-)
+from gnnmed.layers.convolutions import Convolution, GCNConv
 from gnnmed.layers.weights import Weights
 from gnnmed.models.base import Architecture, Model, architectures
-from gnnmed.models.stacked import (
-    Stack,
-    Stacked,
-)
+from gnnmed.models.stacked import Stack, Stacked
 from gnnmed.tasks.base import Task
 from gnnmed.training import Recipe
 

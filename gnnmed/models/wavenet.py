@@ -7,21 +7,14 @@ from torch_geometric.data import Data
 
 from gnnmed.graphs.base import Layout
 from gnnmed.layers.activations import gate, tanh
-from gnnmed.layers.adjacency import (
-    powers,
-    random_walk,
-)
-from gnnmed.layers.convolutions import (
-    layer_norm,
-)
+from gnnmed.layers.adjacency import powers, random_walk
+from gnnmed.layers.convolutions import layer_norm
 from gnnmed.layers.learned import AdaptiveAdjacency
 from gnnmed.layers.readout import RegionReadout
 from gnnmed.layers.temporal import TimeConv
 from gnnmed.layers.weights import linear
 from gnnmed.models.base import Model, architectures
-from gnnmed.models.stacked import (
-    Temporal,
-)
+from gnnmed.models.stacked import Temporal
 
 
 @architectures.register
