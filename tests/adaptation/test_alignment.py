@@ -9,7 +9,7 @@ from torch.nn.utils import parameters_to_vector
 
 from adaptation_support import OFF, auc, rewritten
 from gnnmed.adaptation.local import adapted, by_site
-from gnnmed.adaptation.states import watching
+from gnnmed.adaptation.states import linear_inputs
 from gnnmed.adaptation.summaries import class_shares
 from gnnmed.chunks import load_chunk
 from gnnmed.predictions import predict
@@ -33,7 +33,7 @@ def test_patients_own_terms_add_up_to_the_gradient_of_the_distance(kind, cohort)
     network = random_network(study).train()
     graphs = network.prepare(load_chunk(by_site(patients)["site1"], dense=True).graphs)
     graphs.labelled = torch.zeros_like(graphs.labelled)
-    with watching(network.model) as seen:
+    with linear_inputs(network.model) as seen:
         outputs, _ = network(graphs)
     gap = network.site.aligner.moments(graphs, outputs, seen).mean(0) - 0.01
     expected = gradient(network, gap.square().sum())
