@@ -9,7 +9,7 @@ from typing import Any
 from numpy.typing import NDArray
 
 from gnnmed.errors import InputError, nearest
-from gnnmed.readers.archives import read_array
+from gnnmed.readers.archives import archived_array
 from gnnmed.readers.cells import NOT_AVAILABLE, NUMBER, fold
 
 _YES_NO = dict.fromkeys(("1", "true", "yes", "y"), True) | dict.fromkeys(
@@ -52,7 +52,7 @@ class Record:
     def item(self, name: str) -> NDArray[Any]:
         """This record's part of an .npz, for a name in `items`."""
         array, position = self.items[name]
-        return read_array(self.files[name] / array)[position].copy()
+        return archived_array(self.files[name] / array)[position].copy()
 
     def number(self, column: str, low: float = -1e30, high: float = 1e30) -> float:
         """NaN if it is missing."""

@@ -13,7 +13,7 @@ from gnnmed.columns import Column, Translation
 from gnnmed.entries import Entry, Finder, from_files, from_tables
 from gnnmed.errors import InputError, InputErrors, nearest
 from gnnmed.patterns import Pattern
-from gnnmed.readers.archives import in_archive, read_array
+from gnnmed.readers.archives import archived_array, in_archive
 from gnnmed.readers.cells import NOT_AVAILABLE, fold
 from gnnmed.record import Record
 
@@ -149,7 +149,7 @@ class Survey:
         found = list(self._find(cells))
         arrays = sorted(path for _, files in found for path in files.values() if in_archive(path))
         for path in arrays:
-            if not 0 < entry.row <= len(read_array(path)):
+            if not 0 < entry.row <= len(archived_array(path)):
                 rule = f"{path} has no item for this row."
                 raise InputError(rule, mend="It needs one for each row of the table.")
         own = {}
@@ -199,7 +199,7 @@ class Survey:
         values = [fold(entry.cells[name]) for name in sorted(named, key=fold)]
         content = hashlib.sha256(repr(values).encode())
         for path in arrays:
-            content.update(read_array(path)[entry.row - 1].tobytes())
+            content.update(archived_array(path)[entry.row - 1].tobytes())
         self._twins[content.digest()] += 1
         content.update(str(self._twins[content.digest()]).encode())
         return f"{entry.tag or entry.table.name}:{entry.row}#{content.hexdigest()[:10]}"

@@ -31,7 +31,7 @@ def _sizes(archive: Path) -> dict[str, int]:
         raise InputError(rule, file=archive, mend="Check the path, or save it again.") from None
 
 
-def read_array(path: Path) -> NDArray[Any]:
+def archived_array(path: Path) -> NDArray[Any]:
     """A whole array, which is kept for the next call and so is read-only."""
     sizes = _sizes(path.parent)
     if path.name not in sizes:

@@ -21,7 +21,7 @@ MOST_BYTES = 1 << 29
 """Of text, once unzipped, and of an array."""
 
 _MISSING = {"", "na", "n/a", "#n/a", "null"}
-_COPY_AGAIN = "It may be cut short; export it again."
+_EXPORT_AGAIN = "It may be cut short; export it again."
 _MOST_TITLE_LINES = 100
 _COMMENT = re.compile(r"\s*(%|#(?!N/A|[A-Z/0]+[!?]))")
 """A spreadsheet's #DIV/0! is no comment."""
@@ -56,7 +56,7 @@ def read_array(path: Path, variable: str | None = None) -> Matrix:
         values = np.atleast_1d(binary(path, variable))
     except (ValueError, OSError, EOFError, IndexError, zipfile.BadZipFile, zlib.error) as error:
         rule = f"The array cannot be read: {str(error).split('. ')[0].rstrip('.')}."
-        raise InputError(rule, file=path, mend=_COPY_AGAIN) from None
+        raise InputError(rule, file=path, mend=_EXPORT_AGAIN) from None
     if values.dtype.kind not in "iufb" or not values.size:
         raise InputError("The array holds no real numbers.", file=path, mend="Export it again.")
     return Matrix(np.array(values, np.float64, order="C"))
@@ -127,7 +127,7 @@ def read_lines(path: Path) -> list[Line]:
     except UnicodeDecodeError:
         raise InputError("This is not UTF-8 text.", file=path, mend="Save it as UTF-8.") from None
     except (gzip.BadGzipFile, EOFError, zlib.error):
-        raise InputError("The file cannot be unzipped.", file=path, mend=_COPY_AGAIN) from None
+        raise InputError("The file cannot be unzipped.", file=path, mend=_EXPORT_AGAIN) from None
     lines = unicodedata.normalize("NFKC", text).replace("\N{MINUS SIGN}", "-").splitlines()
     return [(number, line) for number, line in enumerate(lines, 1) if line.strip(' \t,;"')]
 
@@ -242,7 +242,7 @@ def _numbers(
     for row, (number, cells) in zip(values, rows, strict=True):
         if len(cells) < width or any(cells[width:]):
             rule = f"The line has {len(cells)} values, but others have {width}."
-            raise InputError(rule, file=path, place=f"line {number}", mend=_COPY_AGAIN)
+            raise InputError(rule, file=path, place=f"line {number}", mend=_EXPORT_AGAIN)
         for at, cell in enumerate(cells[:width]):
             if "," in cell or not (_is_number(cell) or _is_missing(cell)):
                 place = f"line {number}, column {labels + at + 1}"

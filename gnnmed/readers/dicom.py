@@ -1,7 +1,6 @@
 """DICOM: a folder of slices as a volume, or one file as a picture."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +10,7 @@ from numpy.typing import NDArray
 from gnnmed.anatomy.scans import Scan
 from gnnmed.errors import InputError
 from gnnmed.extras import require
+from gnnmed.readers.damage import damage_reported
 from gnnmed.readers.nifti import MOST_VOXELS
 
 _TO_NIFTI = "Convert it to NIfTI, with dcm2niix say."
@@ -92,13 +92,5 @@ def _pixels(path: Path) -> NDArray[np.float32]:
     return np.moveaxis(np.atleast_3d(values), -1, 0)
 
 
-@contextmanager
-def _reading(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except InputError:
-        raise
-    except Exception as error:  # pydicom has no common class for what a damaged file causes.
-        cause = (str(error) or type(error).__name__).splitlines()[0].rstrip(".:")
-        rule = f"The DICOM file cannot be read: {cause}."
-        raise InputError(rule, file=path, mend="Export it again, uncompressed.") from None
+def _reading(path: Path) -> AbstractContextManager[None]:
+    return damage_reported(path, "The DICOM file cannot be read", "Export it again, uncompressed.")

@@ -11,6 +11,7 @@ from gnnmed.errors import InputError
 from gnnmed.extras import require
 from gnnmed.options import Options
 from gnnmed.readers.arrays import read_lines
+from gnnmed.readers.damage import damage_reported
 from gnnmed.readers.tables import read_table
 
 _TEXT_COLUMNS = ("trial_type", "eventtype", "label", "description", "stage", "value")
@@ -91,7 +92,8 @@ def read_events(path: Path) -> list[Event]:
             Event(clock_seconds(c[0], path, n), 0, (c[6:] or c[2:])[0].strip()) for n, c in rows
         ]
     library = require("edfio" if path.suffix.lower() == ".edf" else "wfdb", "signals")
-    try:
+    mend = "Copy it again, or save a .tsv with the columns onset, duration and label."
+    with damage_reported(path, "The annotations cannot be read", mend):
         if path.suffix.lower() == ".edf":
             return edf_events(library.read_edf(path))
         if not path.read_bytes().endswith(b"\0\0"):
@@ -99,10 +101,6 @@ def read_events(path: Path) -> list[Event]:
         marks = library.read_annotations(path.absolute())
         each = zip(marks.sample / marks.fs, marks.aux_note, marks.symbol, strict=True)
         return [Event(onset, 0, text.strip("\0") or symbol) for onset, text, symbol in each]
-    except Exception as error:  # The libraries raise all manner of things for a damaged file.
-        mend = "Copy it again, or save a .tsv with the columns onset, duration and label."
-        rule = f"The annotations cannot be read: {error}."
-        raise InputError(rule, file=path, mend=mend) from None
 
 
 def edf_events(edf: Any) -> list[Event]:

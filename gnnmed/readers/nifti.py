@@ -14,6 +14,7 @@ from nibabel.spatialimages import HeaderDataError
 from numpy.typing import NDArray
 
 from gnnmed.errors import InputError
+from gnnmed.readers.damage import COPY_AGAIN
 
 MOST_VOXELS = 1 << 28
 """In one volume: 645 a side."""
@@ -31,7 +32,7 @@ def open_image(path: Path) -> Iterator[Any]:
         yield image
     except (ImageFileError, HeaderDataError, OSError, EOFError, zlib.error) as error:
         rule = f"The image cannot be read: {str(error).splitlines()[0].rstrip('.')}."
-        raise InputError(rule, file=path, mend="It may be cut short; copy it again.") from None
+        raise InputError(rule, file=path, mend=COPY_AGAIN) from None
 
 
 def _load(path: Path) -> Any:

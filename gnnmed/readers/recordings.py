@@ -2,8 +2,7 @@
 
 import re
 import struct
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
@@ -16,6 +15,7 @@ from pydantic import ConfigDict, Field
 from gnnmed.errors import InputError
 from gnnmed.extras import require
 from gnnmed.readers.arrays import read_lines, read_matrix
+from gnnmed.readers.damage import COPY_AGAIN, damage_reported
 from gnnmed.readers.events import Event, EventReading, clock_seconds, edf_events
 
 Samples = NDArray[np.float64]
@@ -24,7 +24,6 @@ UNITS = {"v": 1e6, "mv": 1e3, "uv": 1.0, "μv": 1.0, "nv": 1e-3, "t": 1e14, "t/m
 """To microvolts. MEG is brought to the same size: tens of femtotesla, and fT/cm."""
 MOST_SECONDS = 14 * 24 * 3600
 
-_COPY_AGAIN = "It may be cut short; copy it again."
 _FIF_UNITS = {107: "v", 112: "t", 201: "t/m"}
 _HEART_RATE = 4.0
 """Samples a second in the series of intervals between heartbeats."""
@@ -69,25 +68,14 @@ def open_recording(path: Path, reading: RecordingReading) -> Recording:
     path.stat()
     name = path.name.lower().removesuffix(".gz")
     reader = _FORMATS.get(Path(name).suffix, _array) if reading.holds == "signal" else _heartbeats
-    with _reading(path):
+    guarded = partial(damage_reported, path, "The recording cannot be read", COPY_AGAIN)
+    with guarded():
         recording = reader(path, reading)
     if not 0 < recording.seconds <= MOST_SECONDS:
         rule = f"The recording lasts {recording.seconds:,.0f} s; the limit is {MOST_SECONDS:,}."
         raise InputError(rule, file=path, mend="Check its header, or split it.")
-    read, events = _reading(path)(recording.read), _reading(path)(recording.events)
+    read, events = guarded()(recording.read), guarded()(recording.events)
     return replace(recording, read=read, events=events)
-
-
-@contextmanager
-def _reading(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except (InputError, FileNotFoundError, PermissionError):
-        raise
-    except Exception as error:  # The libraries raise all manner of things for a damaged file.
-        cause = (str(error) or type(error).__name__).splitlines()[0][:200].rstrip(".")
-        rule = f"The recording cannot be read: {cause}."
-        raise InputError(rule, file=path, mend=_COPY_AGAIN) from None
 
 
 def _header(path: Path) -> Path:
@@ -153,12 +141,12 @@ def _check_edf_length(path: Path) -> int:
             stream.seek(256 + 216 * count)
             samples = sum(map(int, struct.unpack("8s" * count, stream.read(8 * count))))
         except (ValueError, struct.error):
-            raise InputError("This is not an EDF header.", file=path, mend=_COPY_AGAIN) from None
+            raise InputError("This is not an EDF header.", file=path, mend=COPY_AGAIN) from None
     width = 3 if head[:1] == b"\xff" else 2
     held = (path.stat().st_size - size) // (samples * width)
     if held < records:
         rule = f"The file holds {held} of the {records} data records that its header promises."
-        raise InputError(rule, file=path, mend=_COPY_AGAIN)
+        raise InputError(rule, file=path, mend=COPY_AGAIN)
     return width
 
 
@@ -194,7 +182,7 @@ def _check_brainvision_length(path: Path, raw: Any) -> None:
     binary = not re.search(r"(?im)^DataFormat\s*=\s*ASCII", header)
     ragged = binary and Path(raw.filenames[0]).stat().st_size % raw.n_times
     if ragged or (stated and int(stated[1]) > raw.n_times):
-        raise InputError("The samples end too soon.", file=raw.filenames[0], mend=_COPY_AGAIN)
+        raise InputError("The samples end too soon.", file=raw.filenames[0], mend=COPY_AGAIN)
 
 
 def _wfdb(path: Path, reading: RecordingReading) -> Recording:
@@ -210,7 +198,7 @@ def _wfdb(path: Path, reading: RecordingReading) -> Recording:
         about = load(start=frames - 1, stop=frames).metadata
     except ValueError:
         rule = f"The record's files do not hold the {frames:,} samples that its header promises."
-        raise InputError(rule, file=path, mend=_COPY_AGAIN) from None
+        raise InputError(rule, file=path, mend=COPY_AGAIN) from None
     names, units = ([getattr(s, key) or "" for s in about.signals] for key in ("name", "units"))
     return Recording(names, [about.fs] * len(names), units, frames / about.fs, read)
 
@@ -231,7 +219,7 @@ def _array(path: Path, reading: RecordingReading) -> Recording:
     if reading.samples:
         if values.size != reading.samples * len(names) or min(values.shape) > 1:
             rule = f"The array is {values.shape}, not one column of {len(names)} channels"
-            raise InputError(f"{rule} × {reading.samples} samples.", file=path, mend=_COPY_AGAIN)
+            raise InputError(f"{rule} × {reading.samples} samples.", file=path, mend=COPY_AGAIN)
         values = values.reshape(len(names), -1)
     elif not reading.transposed:
         values = values.T

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from gnnmed.anatomy.meshes import Mesh
 from gnnmed.errors import InputError
+from gnnmed.readers.damage import damage_reported
 from gnnmed.readers.nifti import read_volume
 from gnnmed.readers.scans import is_volume
 
@@ -25,14 +26,9 @@ def _is_gifti(path: Path) -> bool:
 @contextmanager
 def _reading(path: Path, what: str) -> Iterator[None]:
     path.stat()
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            yield
-    except InputError:
-        raise
-    except Exception as error:  # nibabel raises a bare Exception for some damaged files.
-        rule = f"The file cannot be read as {what}: {str(error).rstrip('.')}."
-        raise InputError(rule, file=path, mend="Save it as GIFTI or FreeSurfer does.") from None
+    rule, mend = f"The file cannot be read as {what}", "Save it as GIFTI or FreeSurfer does."
+    with damage_reported(path, rule, mend), warnings.catch_warnings(action="ignore"):
+        yield
 
 
 def _gifti(path: Path) -> Any:

@@ -12,7 +12,7 @@ from pydantic import ConfigDict, Field
 
 from gnnmed.errors import InputError, InputErrors
 from gnnmed.options import Options
-from gnnmed.readers.archives import in_archive, read_array
+from gnnmed.readers.archives import archived_array, in_archive
 from gnnmed.readers.cells import Mark, decimal_marks, fold, plain_number, reads_two_ways, tidy
 from gnnmed.readers.workbooks import unpacked_size, workbook_lines
 
@@ -101,7 +101,9 @@ def _lines(path: Path, saved: Saved, wanted: Collection[str]) -> tuple[Iterator[
         if not saved.header:
             mend = 'Name them in the cohort file: say, header = ["label"].'
             raise InputError("The columns of an array have no names.", file=path, mend=mend)
-        return ((n, [str(v) for v in row.flat]) for n, row in enumerate(read_array(path), 1)), ""
+        return (
+            (n, [str(v) for v in row.flat]) for n, row in enumerate(archived_array(path), 1)
+        ), ""
     workbook = path.suffix.lower() in (".xlsx", ".xlsm")
     if (size := unpacked_size(path) if workbook else path.stat().st_size) > MOST_BYTES:
         rule = f"The table takes {size >> 20:,} MiB; the limit is {MOST_BYTES >> 20} MiB."
