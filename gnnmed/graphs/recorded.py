@@ -18,15 +18,10 @@ from gnnmed.errors import InputError, nearest
 from gnnmed.graphs.base import Builder
 from gnnmed.notes import note
 from gnnmed.readers.events import Event, event_files, read_events
-from gnnmed.readers.recordings import (
-    UNITS,
-    Recording,
-    RecordingReading,
-    Samples,
-    open_recording,
-    recording_files,
-)
+from gnnmed.readers.recordings.base import Recording, RecordingReading, Samples
+from gnnmed.readers.recordings.opening import open_recording, recording_files
 from gnnmed.record import Record
+from gnnmed.signals.channels import probe, report_absent, rises, to_microvolts
 from gnnmed.signals.electrodes import MONTAGES, ends
 from gnnmed.signals.epochs import Epochs
 from gnnmed.signals.montage import derive
@@ -37,8 +32,6 @@ MOST_VALUES = 1 << 28
 """In the graphs of one recording."""
 
 _BLOCK_VALUES = 1 << 21
-_PROBES = 12
-_PROBE_SECONDS = 5.0
 
 
 class Recorded(Builder):
@@ -163,14 +156,16 @@ class Recorded(Builder):
         while True:
             weights = derive(self.channels, names, dead)
             used = np.flatnonzero(weights.any(0)).tolist()
-            probes |= _probe(recording, [at for at in used if at not in probes])
+            probes |= probe(recording, [at for at in used if at not in probes])
             flat = {at for at in used if not probes[at].size or not np.ptp(probes[at])}
             if not flat:
                 break
             dead |= flat
         mixed = self.mixed(weights)
         if not weights.any(1).all():
-            self._report_absent(weights, names, dead, file, filled=bool(mixed.any(1).all()))
+            report_absent(
+                self.channels, weights, names, dead, file, filled=bool(mixed.any(1).all())
+            )
         for at in used:
             if recording.rates[at] < 2 * self.highest:
                 rule = f'"{names[at]}" is sampled at {recording.rates[at]:g} Hz, too slowly to hold'
@@ -178,37 +173,12 @@ class Recorded(Builder):
         levels, scales = np.zeros(len(names)), np.ones(len(names))
         levels[used] = [probes[at].mean() for at in used]
         if self.usual_size:
-            scales[used] = [_scale(recording, at, reading, file) for at in used]
+            scales[used] = [to_microvolts(recording, at, reading, file) for at in used]
             self._check_size(float(np.median([probes[at].std() * scales[at] for at in used])), file)
         kernel = band_filter(self.rate, self.high_pass, self.low_pass, tuple(self.notch))
-        digests = sorted(hashlib.sha256(_ranks(probes[at])).digest() for at in used)
+        digests = sorted(hashlib.sha256(rises(probes[at])).digest() for at in used)
         scan = hashlib.sha256(b"".join(digests)).hexdigest()
         return Stream(recording, mixed * scales, levels, self.rate, kernel), scan
-
-    def _report_absent(
-        self,
-        weights: NDArray[np.float64],
-        names: list[str],
-        dead: set[int],
-        file: Path,
-        filled: bool,
-    ) -> None:
-        named = [row.any() for row in derive(self.channels, names)]
-        absent = [(self.channels[at], named[at]) for at in np.flatnonzero(~weights.any(1))]
-        faults = [
-            f"{what}: {', '.join(channels)}."
-            for what, held in (("Dead channels", True), ("Missing channels", False))
-            if (channels := [name for name, there in absent if there == held])
-        ]
-        if filled:
-            note(" ".join(faults), file=file, mend="They are made from their neighbours.")
-            return
-        mend = "Exclude the recording."
-        if not all(named):
-            spare = [name for at, name in enumerate(names) if not weights[:, at].any()]
-            mend = f"The file's other channels are: {', '.join(spare[:40]) or 'none'}. "
-            mend += "If one is spelt another way, map it under rename in the cohort file."
-        raise InputError(" ".join(faults), file=file, mend=mend)
 
     def _check_size(self, size: float, file: Path) -> None:
         assert self.usual_size
@@ -285,32 +255,3 @@ def _files(record: Record) -> tuple[Path, Path | None]:
         rule = f"A recording is read from the files main and events, not {sorted(record.files)}."
         raise record.error(rule, "Mend files in the cohort file.")
     return record.files["main"], record.files.get("events")
-
-
-def _probe(recording: Recording, channels: list[int]) -> dict[int, Samples]:
-    """Each channel's finite values in a few stretches spread over the recording."""
-    probes: dict[int, Samples] = {}
-    for rate in {recording.rates[at] for at in channels}:
-        group = [at for at in channels if recording.rates[at] == rate]
-        length, piece = round(recording.seconds * rate), max(round(_PROBE_SECONDS * rate), 100)
-        if length <= _PROBES * piece:
-            values = recording.read(group, 0, length)
-        else:
-            starts = np.linspace(0, length - piece, _PROBES).astype(int).tolist()
-            values = np.hstack([recording.read(group, start, start + piece) for start in starts])
-        probes |= {at: row[np.isfinite(row)] for at, row in zip(group, values, strict=True)}
-    return probes
-
-
-def _ranks(values: Samples) -> bytes:
-    """Whether each sample is above the one before, which no change of unit or level alters."""
-    return np.packbits(np.diff(values) > 0).tobytes()
-
-
-def _scale(recording: Recording, channel: int, reading: RecordingReading, file: Path) -> float:
-    unit = reading.unit or recording.units[channel]
-    if unit.strip().casefold() not in UNITS:
-        stated = f'the unit "{unit}"' if unit.strip() else "no unit"
-        rule = f'The channel "{recording.names[channel]}" has {stated}.'
-        raise InputError(rule, file=file, mend='In the cohort file, set unit = "uV", say.')
-    return UNITS[unit.strip().casefold()]

@@ -13,7 +13,7 @@ from functools import cache
 import numpy as np
 from numpy.typing import NDArray
 
-from gnnmed.readers.recordings import Recording, Samples
+from gnnmed.readers.recordings.base import Recording, Samples
 
 _RESAMPLING_MARGIN = 11
 """Samples, at the lower of the two rates, that scipy's polyphase filter reaches to each side."""

@@ -12,7 +12,7 @@ from building_support import builder, built, features, record_of
 from gnnmed.errors import InputError
 from gnnmed.extras import MissingExtra
 from gnnmed.graphs import recorded
-from gnnmed.readers.recordings import open_recording
+from gnnmed.readers.recordings.opening import open_recording
 from gnnmed.signals.electrodes import MONTAGES, position
 from gnnmed.signals.montage import derive
 from scenarios.recordings import write_edf

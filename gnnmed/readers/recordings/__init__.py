@@ -1,0 +1,1 @@
+"""Recordings of several channels, opened so that any stretch of them can be read."""
