@@ -10,7 +10,7 @@ import hashlib
 import json
 import shutil
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache, lru_cache
 from importlib.metadata import PackageNotFoundError, version
@@ -26,6 +26,7 @@ from gnnmed.errors import InputError
 from gnnmed.files import file_digest, write_whole
 from gnnmed.graphs.base import Builder, fingerprints
 from gnnmed.notes import collected_notes
+from gnnmed.options import parts_of
 from gnnmed.patients import packed, unpacked
 from gnnmed.record import Record
 
@@ -115,19 +116,11 @@ def _stamps(paths: list[Path]) -> list[tuple[int, int]]:
 
 def _code(builder: Builder) -> list[str]:
     """What stands for the code: all of gnnmed and of any plug-in, and the libraries' versions."""
-    modules = {__name__, *(type(part).__module__ for part in _builders(builder))}
+    modules = {__name__, *(type(part).__module__ for part in parts_of(builder, Builder))}
     packages = [sys.modules.get(name.partition(".")[0]) for name in modules]
     files = [p.__file__ for p in packages if p and p.__file__]
-    files += [type(part).build.__code__.co_filename for part in _builders(builder)]
+    files += [type(part).build.__code__.co_filename for part in parts_of(builder, Builder)]
     return [*sorted(map(_source_digest, set(files))), *map(_version, _LIBRARIES.split())]
-
-
-def _builders(value: object) -> Iterator[Builder]:
-    if isinstance(value, Builder):
-        yield value
-    if isinstance(value, Builder | dict):
-        for part in dict(value).values():
-            yield from _builders(part)
 
 
 @cache

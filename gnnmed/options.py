@@ -2,6 +2,7 @@
 
 import re
 import tomllib
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -96,3 +97,14 @@ def toml_value(text: str) -> Any:
         return tomllib.loads(f"value = {text}")["value"]
     except tomllib.TOMLDecodeError:
         return text.strip()
+
+
+def parts_of(value: object, cls: type[T]) -> Iterator[T]:
+    """Every table of one class in a study or a part of one, however deep it lies."""
+    if isinstance(value, cls):
+        yield value
+    if isinstance(value, BaseModel | dict):
+        value = list(dict(value).values())
+    if isinstance(value, list | tuple):
+        for item in value:
+            yield from parts_of(item, cls)

@@ -6,11 +6,11 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, Self
 
-from pydantic import BaseModel, Field, PrivateAttr, ValidationInfo, model_validator
+from pydantic import Field, PrivateAttr, ValidationInfo, model_validator
 
 from gnnmed.errors import InputError
 from gnnmed.files import file_digest, write_whole
-from gnnmed.options import Options
+from gnnmed.options import Options, parts_of
 
 _PLAIN_NAME = r"^[^./\\\x00][^/\\:\x00]*$"
 
@@ -70,10 +70,4 @@ def _find(name: str, folders: list[Path]) -> Path:
 
 def public_files(value: object) -> Iterator[PublicFile]:
     """Every public file in a study or a part of one."""
-    if isinstance(value, PublicFile):
-        yield value
-    elif isinstance(value, BaseModel | dict):
-        yield from public_files(list(dict(value).values()))
-    elif isinstance(value, list | tuple):
-        for item in value:
-            yield from public_files(item)
+    return parts_of(value, PublicFile)

@@ -7,11 +7,11 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any, ClassVar, Generic, TypeVar
 
-from pydantic import BaseModel, ValidationInfo, create_model
+from pydantic import ValidationInfo, create_model
 
 from gnnmed import plugins
 from gnnmed.errors import nearest
-from gnnmed.options import Options
+from gnnmed.options import Options, parts_of
 
 
 class Kind(Options):
@@ -103,10 +103,4 @@ class Registry(Generic[K]):
 
 def plugins_in(value: object) -> Iterator[Kind]:
     """Every plug-in that a study, or a part of one, would run."""
-    if isinstance(value, Kind) and value.plugin:
-        yield value
-    if isinstance(value, BaseModel | dict):
-        yield from plugins_in(list(dict(value).values()))
-    elif isinstance(value, list | tuple):
-        for item in value:
-            yield from plugins_in(item)
+    return (part for part in parts_of(value, Kind) if part.plugin)
