@@ -1,16 +1,19 @@
 """A study's model with all that surrounds it. Its state is what the coordinator sends to sites."""
 
 import copy
+from collections.abc import Iterator, Sequence
 
 import torch
 from torch import Tensor, nn
 from torch_geometric.data import Data
 
 from gnnmed.adaptation.site import Site
+from gnnmed.chunks import Chunk, groups, load_chunk
 from gnnmed.clusters import sample_clusters
 from gnnmed.labelling import pooled
 from gnnmed.layers.weights import Weights
 from gnnmed.models.base import Model
+from gnnmed.patients import Patient
 from gnnmed.study import Study
 from gnnmed.uncertainty.ensemble import Ensemble
 
@@ -52,6 +55,11 @@ class Network(nn.Module):
     @property
     def size(self) -> int:
         return sum(weights.numel() for weights in self.parameters())
+
+    def chunks(self, patients: Sequence[Patient]) -> Iterator[Chunk]:
+        """The patients' graphs as built, in batches that this network can take."""
+        for group in groups(patients, batched=self.batched):
+            yield load_chunk(group, dense=self.layout.dense)
 
     def standardise(self, x: Tensor) -> Tensor:
         if self.layout.steps:

@@ -1,6 +1,7 @@
 """A patient's graphs, kept in one private file and read when they are needed."""
 
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -65,3 +66,10 @@ def save_graphs(path: Path, graphs: list[Data], *, dense: bool) -> None:
     else:
         tensors = packed(graphs)
     write_whole(path, save(tensors))
+
+
+def by_site(patients: Sequence[Patient]) -> dict[str, list[Patient]]:
+    sites = defaultdict(list)
+    for patient in patients:
+        sites[patient.site].append(patient)
+    return dict(sites)

@@ -11,10 +11,10 @@ import torch
 from torch import Tensor
 from torch_geometric.data import Data
 
-from gnnmed.adaptation.local import by_site, chunks, each_site
+from gnnmed.adaptation.local import each_site
 from gnnmed.chunks import Chunk
 from gnnmed.network import Network
-from gnnmed.patients import Patient
+from gnnmed.patients import Patient, by_site
 from gnnmed.queries.evaluation import subgroup_levels
 from gnnmed.tasks.base import Task
 from gnnmed.uncertainty.conformal import exact_threshold
@@ -28,7 +28,7 @@ def predict(network: Network, patients: Sequence[Patient]) -> pd.DataFrame:
     network.eval()
     frames = []
     for own in each_site(network, patients):
-        frames += [_rows(network, chunk) for chunk in chunks(network, own)]
+        frames += [_rows(network, chunk) for chunk in network.chunks(own)]
     rows = pd.concat(frames, ignore_index=True)
     order = {(patient.id, patient.site): at for at, patient in enumerate(patients)}
     places = [order[key] for key in zip(rows["patient"], rows["site"], strict=True)]
@@ -56,7 +56,7 @@ def artefacts(
     if type(network.task).artefacts is Task.artefacts:
         return
     for own in each_site(network, patients):
-        for chunk in chunks(network, own):
+        for chunk in network.chunks(own):
             with torch.no_grad():
                 graphs = network.prepare(chunk.graphs)
                 made = network.task.artefacts(network(graphs)[0], graphs, network.threshold)

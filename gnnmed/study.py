@@ -1,6 +1,6 @@
 """The study file: what a consortium agrees on."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
@@ -20,6 +20,7 @@ from gnnmed.graphs.base import Builder, Layout, builders
 from gnnmed.inclusion import Criterion
 from gnnmed.models.base import Architecture, architectures
 from gnnmed.options import Options, override, read_toml, validate
+from gnnmed.patients import Patient
 from gnnmed.pretraining import Pretraining
 from gnnmed.splits import Part, Split
 from gnnmed.start import Start
@@ -159,6 +160,13 @@ class Study(Options):
 
     def part(self, patient: str, site: str) -> Part:
         return "test" if site in self.consortium.test_only else self.split.part(patient)
+
+    def in_part(self, part: Part, patients: Iterable[Patient]) -> list[Patient]:
+        return [patient for patient in patients if self.part(patient.id, patient.site) == part]
+
+    def without_noise(self) -> Self:
+        privacy = self.privacy.model_copy(update={"noise": "off"})
+        return self.model_copy(update={"privacy": privacy})
 
     @property
     def layout(self) -> Layout:

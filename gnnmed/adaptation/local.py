@@ -5,7 +5,6 @@ may run on the way to a release.
 """
 
 import copy
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -15,10 +14,9 @@ from torch import Tensor
 from gnnmed.adaptation.figures import Correction, anchored, kept
 from gnnmed.adaptation.profiles import shift_map
 from gnnmed.adaptation.site import ANY_SITE
-from gnnmed.chunks import Chunk, groups, load_chunk
 from gnnmed.neighbours import local_banks, meet
 from gnnmed.network import Network
-from gnnmed.patients import Patient
+from gnnmed.patients import Patient, by_site
 from gnnmed.queries.site_figures import SiteFigure, SiteMeans, SiteProfile, SiteSpreads
 from gnnmed.study import Study
 from gnnmed.tasks.classes import Classes
@@ -28,18 +26,6 @@ NO_GUARANTEE = {"private": False, "local": True, "epsilon": None, "delta": None}
 """What becomes of a model's guarantee once it holds exact figures."""
 _MOST_CASE_MIX = 0.1
 """Where sites explain this much of the labels, their mean features are signal, not scanner."""
-
-
-def by_site(patients: Sequence[Patient]) -> dict[str, list[Patient]]:
-    sites = defaultdict(list)
-    for patient in patients:
-        sites[patient.site].append(patient)
-    return dict(sites)
-
-
-def chunks(network: Network, patients: Sequence[Patient]) -> Iterator[Chunk]:
-    for group in groups(patients, batched=network.batched):
-        yield load_chunk(group, dense=network.layout.dense)
 
 
 def each_site(network: Network, patients: Sequence[Patient]) -> Iterator[list[Patient]]:
@@ -119,7 +105,7 @@ def _strength(study: Study, case_mix: float, insist: bool) -> float:
 
 def _exact(query: SiteFigure, patients: Sequence[Patient], *, labels: bool) -> Tensor:
     total = torch.zeros(query.size, dtype=torch.float64)
-    for chunk in chunks(query.network, patients):
+    for chunk in query.network.chunks(patients):
         chunk.graphs.labelled &= labels
         count, rows = anchored(query.rows(chunk))
         finite = rows.isfinite().all(1)
@@ -130,7 +116,7 @@ def _exact(query: SiteFigure, patients: Sequence[Patient], *, labels: bool) -> T
 def _chances(network: Network, patients: Sequence[Patient]) -> Tensor:
     task, rows = network.task, []
     assert isinstance(task, Classes)
-    for chunk in chunks(network, patients):
+    for chunk in network.chunks(patients):
         outputs, _ = network.eval()(network.prepare(chunk.graphs))
         rows.append(chunk.mean(task.logits(outputs).softmax(1)))
     return torch.cat(rows)
@@ -140,7 +126,6 @@ def _chances(network: Network, patients: Sequence[Patient]) -> Tensor:
 def exact_shift(network: Network, patients: Sequence[Patient]) -> dict[str, dict[str, Any]]:
     """The shift map without noise, for whoever holds every site's records."""
     study = network.study
-    exact = study.model_copy(update={"privacy": study.privacy.model_copy(update={"noise": "off"})})
-    query, sites = SiteProfile(exact, network), by_site(patients)
+    query, sites = SiteProfile(study.without_noise(), network), by_site(patients)
     profiles = {name: _exact(query, own, labels=True) for name, own in sorted(sites.items())}
     return shift_map(study.target, profiles, sites)

@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 from torch.nn.utils import parameters_to_vector, vector_to_parameters
 
-from gnnmed.adaptation.local import LEAST_PATIENTS, chunks, each_site
+from gnnmed.adaptation.local import LEAST_PATIENTS, each_site
 from gnnmed.chunks import Chunk
 from gnnmed.errors import InputError
 from gnnmed.network import Network
@@ -81,7 +81,7 @@ def _folds(network: Network, patients: Sequence[Patient]) -> list[list[Chunk]]:
         raise InputError("A model is made personal to one site.", mend="Give one site's patients.")
     labelled = [
         patient
-        for chunk in chunks(network, patients)
+        for chunk in network.chunks(patients)
         for patient, cases in zip(
             chunk.patients, chunk.sum(chunk.graphs.labelled.int()), strict=True
         )
@@ -95,7 +95,7 @@ def _folds(network: Network, patients: Sequence[Patient]) -> list[list[Chunk]]:
     labelled.sort(key=lambda patient: hashlib.sha256(patient.id.encode()).digest())
     for _ in each_site(network, patients):
         for at, fold in enumerate(folds):
-            for chunk in chunks(network, labelled[at::_FOLDS]):
+            for chunk in network.chunks(labelled[at::_FOLDS]):
                 fold.append(Chunk(chunk.patients, network.prepare(chunk.graphs), chunk.owner))
         name, offset = network.site.name, network.site.offset
     network.site.use(name, {} if offset is None else {"offset": offset})

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from gnnmed.adaptation.local import chunks, each_site
+from gnnmed.adaptation.local import each_site
 from gnnmed.chunks import Chunk
 from gnnmed.network import Network
 from gnnmed.patients import Patient
@@ -35,7 +35,7 @@ def exact_threshold(network: Network, patients: Sequence[Patient], coverage: flo
     """
     strata = network.threshold.numel()
     misfits, weights = [torch.ones(1)], [torch.ones(strata, 1)]  # The patient who is yet to come.
-    for chunk in (c for own in each_site(network, patients) for c in chunks(network, own)):
+    for chunk in (c for own in each_site(network, patients) for c in network.chunks(own)):
         misfit, weight = scores(network, replace(chunk, graphs=network.prepare(chunk.graphs)))
         misfits.append(misfit.flatten())
         weights.append(weight.transpose(0, 1).flatten(1))

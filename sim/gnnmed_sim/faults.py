@@ -112,7 +112,7 @@ def _mislabel(
     """The patients, some of those who train having copies of their graphs with wrong labels."""
     if share and not study.graph.layout.dense:
         raise InputError("label_noise needs graphs of one size.", place="--fault")
-    training = [p for p in patients if study.part(p.id, p.site) == "train"]
+    training = study.in_part("train", patients)
     changed: dict[Patient, Patient] = {}
     for number, patient in enumerate(chance.sample(training, round(share * len(training)))):
         tensors, donor = patient.stacked(), chance.choice(training).stacked()

@@ -85,7 +85,7 @@ def run_fold(
     seed: int | None = None,
     faults: Faults = NO_FAULTS,
 ) -> Fold:
-    tested = [p for p in patients if study.part(p.id, p.site) == "test"]
+    tested = study.in_part("test", patients)
     if not tested:
         rule = f"None of the {len(patients)} patients falls in test fold {study.split.fold}."
         raise InputError(rule, mend="Use fewer folds or a larger split.test.")
@@ -94,7 +94,7 @@ def run_fold(
         epsilon = consortium.epsilon()
     network = adapted(outcome.network, patients)
     if study.uncertainty.local:
-        calibrating = [p for p in patients if study.part(p.id, p.site) == "calibration"]
+        calibrating = study.in_part("calibration", patients)
         predictions = predict_locally(network, tested, calibrating)
     else:
         predictions = predict(network, tested)

@@ -73,7 +73,7 @@ def built_cohorts(
         yield built
 
 
-def linear_baseline(study: Study) -> Study:
+def _linear_baseline(study: Study) -> Study:
     """The same study with the linear model, trained by that model's own defaults."""
     training = Training(local_steps=study.training.local_steps)
     model = architectures.kinds()[study.target.baseline_model].model_validate({})
@@ -85,7 +85,7 @@ def linear_baseline(study: Study) -> Study:
 def baseline_study(study: Study) -> Study:
     """The linear model or, for anatomy, which it cannot take, the same model without its edges."""
     if study.layout.dense and not study.layout.patch:
-        return linear_baseline(study)
+        return _linear_baseline(study)
     return study.model_copy(update={"model": study.model.model_copy(update={"edges": False})})
 
 

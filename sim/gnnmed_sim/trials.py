@@ -77,14 +77,10 @@ def run_trial(trial: Trial) -> dict[str, Any]:
     elif trial.arrangement == "pooled":
         predictions = _in_one_place(study, patients, trial.seed)
     else:
-        sites = sorted({patient.site for patient in _tested(study, patients)})
+        sites = sorted({patient.site for patient in study.in_part("test", patients)})
         cohorts = ([p for p in patients if p.site == site] for site in sites)
         predictions = pd.concat([_in_one_place(study, own, trial.seed) for own in cohorts])
     return result | {"predictions": predictions.to_dict("list")}
-
-
-def _tested(study: Study, patients: Sequence[Patient]) -> list[Patient]:
-    return [p for p in patients if study.part(p.id, p.site) == "test"]
 
 
 def _inner_score(trial: Trial, candidate: Candidate) -> float:
@@ -92,7 +88,7 @@ def _inner_score(trial: Trial, candidate: Candidate) -> float:
     study = trial.study(candidate)
     if study.start:
         raise InputError("A study with [start] keeps its split, so it has no inner one to tune on.")
-    tested = set(_tested(study, candidate.patients))
+    tested = set(study.in_part("test", candidate.patients))
     split = study.split.model_copy(
         update={"salt": f"{study.split.salt} inner", "test": 0.2, "fold": 0}
     )
@@ -117,7 +113,7 @@ def _learning_curve(fold: Fold, patients: Sequence[Patient]) -> dict[str, float 
     names, curve = dict(network.named_parameters()), {}
     for steps, tensors in fold.checkpoints.items():
         network.load_state_dict({k: v for k, v in load(tensors).items() if k in names}, False)
-        predictions = predict(network, _tested(fold.study, patients))
+        predictions = predict(network, fold.study.in_part("test", patients))
         curve[str(steps)] = _headline(fold.study, predictions[predictions["labelled"]])
     steps = sum(traffic.query == "gradient" for traffic in fold.traffic)
     return curve | {str(steps): _headline(fold.study, fold.predictions)}
@@ -126,16 +122,16 @@ def _learning_curve(fold: Fold, patients: Sequence[Patient]) -> dict[str, float 
 def _in_one_place(study: Study, patients: Sequence[Patient], seed: int) -> pd.DataFrame:
     """Predictions from the study's model when one hospital holds `patients`, with no noise."""
     plain = {
-        "privacy": study.privacy.model_copy(update={"noise": "off"}),
         "training": study.training.model_copy(update={"local_steps": 1}),
         "consortium": study.consortium.model_copy(update={"quorum": None}),
         "strategy": FedSGD(),
         "adaptation": type(study.adaptation)(),
     }
-    tested = _tested(study, patients)
+    tested = study.in_part("test", patients)
     held = [replace(p, site=_HOSPITAL) for p in patients if study.part(p.id, p.site) != "test"]
     sites = [_HOSPITAL, *study.consortium.test_only]
-    with Consortium(study.model_copy(update=plain), held, sites=sites, seed=seed) as consortium:
+    alone = study.without_noise().model_copy(update=plain)
+    with Consortium(alone, held, sites=sites, seed=seed) as consortium:
         network = consortium.run().network
     predictions = predict(network, tested)
     return predictions[predictions.pop("labelled")]

@@ -8,10 +8,11 @@ import torch
 from torch.nn.utils import parameters_to_vector
 
 from adaptation_support import OFF, auc, rewritten
-from gnnmed.adaptation.local import adapted, by_site
+from gnnmed.adaptation.local import adapted
 from gnnmed.adaptation.states import linear_inputs
 from gnnmed.adaptation.summaries import class_shares
 from gnnmed.chunks import load_chunk
+from gnnmed.patients import by_site
 from gnnmed.predictions import predict
 from gnnmed.privacy.clipping import clipped_sum
 from gnnmed.privacy.gradients import patient_gradients

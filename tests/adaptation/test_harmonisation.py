@@ -8,11 +8,12 @@ from neuroCombat import neuroCombat
 
 from adaptation_support import OFF, rewritten
 from gnnmed.adaptation.figures import anchored, kept
-from gnnmed.adaptation.local import adapted, by_site, each_site
+from gnnmed.adaptation.local import adapted, each_site
 from gnnmed.chunks import load_chunk
 from gnnmed.errors import InputError
 from gnnmed.model_file import SavedModel, guarantee, load_model, save_model
 from gnnmed.network import Network
+from gnnmed.patients import by_site
 from gnnmed.predictions import predict
 from gnnmed_sim.consortium import Consortium
 from gnnmed_sim.faults import Faults

@@ -5,10 +5,10 @@ import pytest
 import torch
 
 from adaptation_support import OFF, rewritten
-from gnnmed.adaptation.local import by_site
 from gnnmed.adaptation.personal import fine_tune, mixture
 from gnnmed.errors import InputError
 from gnnmed.model_file import SavedModel, guarantee, load_model, save_model
+from gnnmed.patients import by_site
 from gnnmed.predictions import predict
 from gnnmed_sim.folds import run_fold
 from support import command

@@ -7,10 +7,11 @@ import pytest
 import torch
 
 from adaptation_support import OFF, auc, rewritten
-from gnnmed.adaptation.local import by_site, exact_shift
+from gnnmed.adaptation.local import exact_shift
 from gnnmed.agreement import parse_agreement
 from gnnmed.errors import InputError
 from gnnmed.model_file import SavedModel, guarantee, load_model, save_model
+from gnnmed.patients import by_site
 from gnnmed.plan import Plan
 from gnnmed.public_file import keep_public_file, public_files
 from gnnmed.study import load_study

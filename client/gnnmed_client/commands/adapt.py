@@ -36,13 +36,14 @@ def adapt(
     from gnnmed.adaptation import local, personal
     from gnnmed.adaptation.site import ANY_SITE
     from gnnmed.model_file import SavedModel, save_model
+    from gnnmed.patients import by_site
     from gnnmed.predictor import Predictor
 
     model = Predictor(model_file)
     if out.exists() and out.samefile(model_file):
         raise InputError("This is the model to adapt.", file=out, mend="Give --out another name.")
     patients = model.read(*sources, data=data, skip_broken=skip_broken)
-    if len(sites := local.by_site(patients)) > 1:
+    if len(sites := by_site(patients)) > 1:
         rule = f"These patients are from {len(sites)} sites, and a model is adapted to one."
         raise InputError(rule, file=sources[0], mend="Choose it with `only` in the cohort file.")
     if len(patients) < local.LEAST_PATIENTS:

@@ -12,7 +12,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from gnnmed.chunks import groups, load_chunk
 from gnnmed.errors import InputError
 from gnnmed.patients import Patient
 from gnnmed.progress import progress
@@ -58,7 +57,6 @@ def _losses(study: Study, patients: Sequence[Patient], seed: int | None) -> Tens
         network = consortium.run().network.eval()
     losses = []
     with torch.no_grad():
-        for group in groups(patients, batched=network.batched):
-            chunk = load_chunk(group, dense=network.layout.dense)
+        for chunk in network.chunks(patients):
             losses.append(chunk.mean(network.loss(network.prepare(chunk.graphs))))
     return torch.cat(losses)

@@ -61,7 +61,7 @@ def audit(
 ) -> Audit:
     if not study.private or study.frozen:
         raise InputError("An audit needs a study that trains, with its privacy on.")
-    off = study.model_copy(update={"privacy": study.privacy.model_copy(update={"noise": "off"})})
+    off = study.without_noise()
     brief = off.model_copy(
         update={"training": off.training.model_copy(update={"steps": _OFF_STEPS})}
     )
