@@ -45,7 +45,7 @@ class Frame:
 
 
 class LabelMap(NamedTuple):
-    labels: NDArray[np.int16]
+    labels: NDArray[np.signedinteger]
     uncertainty: NDArray[np.float32] | None
     """The entropy of the classes' probabilities, as a share of its largest possible value."""
 
