@@ -116,10 +116,11 @@ def _stamps(paths: list[Path]) -> list[tuple[int, int]]:
 
 def _code(builder: Builder) -> list[str]:
     """What stands for the code: all of gnnmed and of any plug-in, and the libraries' versions."""
-    modules = {__name__, *(type(part).__module__ for part in parts_of(builder, Builder))}
+    parts = list(parts_of(builder, Builder))  # type: ignore[type-abstract]
+    modules = {__name__, *(type(part).__module__ for part in parts)}
     packages = [sys.modules.get(name.partition(".")[0]) for name in modules]
     files = [p.__file__ for p in packages if p and p.__file__]
-    files += [type(part).build.__code__.co_filename for part in parts_of(builder, Builder)]
+    files += [type(part).build.__code__.co_filename for part in parts]
     return [*sorted(map(_source_digest, set(files))), *map(_version, _LIBRARIES.split())]
 
 
