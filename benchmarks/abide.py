@@ -5,7 +5,6 @@ python benchmarks/abide.py cost
 """
 
 import argparse
-import os
 import resource
 import statistics
 import subprocess
@@ -14,7 +13,8 @@ import tempfile
 import time
 from pathlib import Path
 
-FILES = [Path(__file__).parents[1] / f"examples/abide/{name}.toml" for name in ("study", "cohort")]
+from inputs import data_set, files_of, rehearse
+
 CASES = {
     "epsilon=1": ({"privacy.epsilon": 1}, {}),
     "epsilon=3": ({}, {}),
@@ -27,11 +27,11 @@ CASES = {
 """Settings of the study, and faults."""
 
 
-def accuracy(data, cases, seeds):
-    from gnnmed_sim.api import Faults, Rehearsal
+def accuracy(cases, seeds):
+    from gnnmed_sim.api import Faults
     from gnnmed_sim.folds import all_predictions, run_folds
 
-    with Rehearsal(*FILES, data=data) as rehearsal:
+    with rehearse("abide") as rehearsal:
         for case in cases:
             settings, faults = CASES[case]
             study = rehearsal.study(settings)
@@ -46,9 +46,10 @@ def accuracy(data, cases, seeds):
             print(f"{case:<12} AUC {statistics.mean(aucs):.3f}  ({each})", flush=True)
 
 
-def cost(data):
+def cost():
+    data = data_set("abide")
     with tempfile.TemporaryDirectory() as out:
-        command = [Path(sys.executable).with_name("gnnmed"), "sim", "run", *FILES]
+        command = [Path(sys.executable).with_name("gnnmed"), "sim", "run", *files_of("abide")]
         start = time.perf_counter()
         subprocess.run([*command, "--data", data, "--folds", "5", "--out", out], check=True)
     peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 2**20
@@ -61,10 +62,7 @@ if __name__ == "__main__":
     parser.add_argument("cases", nargs="*", default=list(CASES), help=", ".join(CASES))
     parser.add_argument("--seeds", type=int, default=5)
     arguments = parser.parse_intermixed_args()
-    if "GNNMED_DATA" not in os.environ:
-        sys.exit("Set GNNMED_DATA to a folder that holds abide/.")
-    folder = Path(os.environ["GNNMED_DATA"]) / "abide"
     if arguments.what == "cost":
-        cost(folder)
+        cost()
     else:
-        accuracy(folder, arguments.cases, arguments.seeds)
+        accuracy(arguments.cases, arguments.seeds)

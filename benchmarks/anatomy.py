@@ -5,7 +5,6 @@
 It reads the data sets from GNNMED_DATA. Times are the processor seconds of one training run.
 """
 
-import os
 import subprocess
 import sys
 import tempfile
@@ -17,8 +16,8 @@ from gnnmed.predictions import predict
 from gnnmed.study import load_study
 from gnnmed_sim.folds import all_predictions, run_folds
 from gnnmed_sim.simulation import baseline_study, built_cohorts
+from inputs import EXAMPLES, data_set
 
-EXAMPLES = Path(__file__).parents[1] / "examples"
 OFF, PRIVATE = "privacy.noise=off", "privacy.epsilon=8"
 SHOWN = ("dice", "surface_distance", "auc", "nrmse", "nrmse_interpolation")
 
@@ -38,7 +37,7 @@ RUNS = {
 
 @contextmanager
 def data_of(name):
-    source = Path(os.environ["GNNMED_DATA"]) / name
+    source = data_set(name)
     maker = EXAMPLES / name / "make_subjects.py"
     with tempfile.TemporaryDirectory() as folder:
         if maker.exists():

@@ -7,8 +7,6 @@ python benchmarks/evidence.py biomarkers   # synthetic: planted regions, then sh
 
 import argparse
 import json
-import os
-import sys
 import tempfile
 from pathlib import Path
 
@@ -23,19 +21,11 @@ from gnnmed_sim.consortium import Consortium
 from gnnmed_sim.folds import all_predictions, run_fold, run_folds
 from gnnmed_sim.rehearsal import Rehearsal
 from gnnmed_sim.synthetic import Synthesis, synthesise
-
-EXAMPLE = Path(__file__).parents[1] / "examples/abide"
-
-
-def abide(settings):
-    if "GNNMED_DATA" not in os.environ:
-        sys.exit("Set GNNMED_DATA to a folder that holds abide/.")
-    data = Path(os.environ["GNNMED_DATA"]) / "abide"
-    return Rehearsal(EXAMPLE / "study.toml", EXAMPLE / "cohort.toml", data=data, settings=settings)
+from inputs import rehearse
 
 
 def sets(seeds, settings):
-    with abide(settings) as rehearsal:
+    with rehearse("abide", settings=settings) as rehearsal:
         study, rows = rehearsal.study(), []
         task, patients = study.target, rehearsal.built(study).patients
         for seed in range(seeds):
@@ -55,12 +45,12 @@ def sets(seeds, settings):
 
 def interval(seeds, settings, draws=100):
     """One model; each draw is a whole evaluation round through every site's door."""
-    with abide(settings) as rehearsal:
+    with rehearse("abide", settings=settings) as rehearsal:
         study = rehearsal.study()
         patients = rehearsal.built(study).patients
         fold = run_fold(study, patients, seed=0)
         exact = study.target.metrics(fold.predictions)["auc"]
-        tested = [p for p in patients if study.part(p.id, p.site) == "test"]
+        tested = study.in_part("test", patients)
         sites, intervals = sorted({p.site for p in patients}), []
         for seed in range(1, draws + 1):
             with Consortium(study, tested, sites=sites, seed=seed) as consortium:

@@ -13,9 +13,8 @@ import time
 from functools import partial
 from pathlib import Path
 
-from sparse_step import write_meshes, write_volumes
-
 from gnnmed.splits import Split
+from sparse_step import write_meshes, write_volumes
 
 STUDIES = {
     "Surface of 163,842 vertices": partial(write_meshes, level=7),

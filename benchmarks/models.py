@@ -9,7 +9,6 @@ command when you like, and delete the file to start afresh. Real data come from 
 
 import argparse
 import json
-import os
 import tempfile
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -24,16 +23,14 @@ from gnnmed.readers.arrays import read_matrix
 from gnnmed.study import load_study
 from gnnmed_sim.folds import all_predictions, run_fold, split_studies
 from gnnmed_sim.rehearsal import Rehearsal
+from inputs import EXAMPLES, QUICK, data_set
 
-EXAMPLES = Path(__file__).parents[1] / "examples"
 BUDGETS = {"off": "privacy.noise=off", "ε = 8": "privacy.epsilon=8"}
 COARSE = 50
 TWO_ATLASES = (
     f"graph={{views.coarse={{kind='connectome', regions={COARSE}}}, "
     "views.fine={kind='connectome', regions=200, atlas='atlas/CC200.nii.gz'}}"
 )
-# These rounds read test patients alone, so leaving them out changes no exact figure.
-QUICK = ["explanation.group=false", "evaluation.by_site=false"]
 
 
 @dataclass
@@ -121,7 +118,7 @@ def run(name, trial, models, budgets, out):
     def known():
         return json.loads(out.read_text()) if out.exists() else {}
 
-    data, folder = Path(os.environ["GNNMED_DATA"]) / trial.example, EXAMPLES / trial.example
+    data, folder = data_set(trial.example), EXAMPLES / trial.example
     with tempfile.TemporaryDirectory() as scratch:
         scratch, cohort = Path(scratch), folder / "cohort.toml"
         if TWO_ATLASES in trial.settings:
@@ -145,8 +142,6 @@ def main():
     parser.add_argument("--budgets", nargs="+", choices=["off", "8"], default=["off", "8"])
     parser.add_argument("--out", type=Path, default=Path("model-results.json"))
     options = parser.parse_args()
-    if "GNNMED_DATA" not in os.environ:
-        parser.error("Set GNNMED_DATA to the folder of the data sets.")
     if unknown := set(options.trials) - set(TRIALS):
         parser.error(f"Unknown trial {unknown.pop()}. Valid: {', '.join(TRIALS)}.")
     print(f"| Model | Trial | {' | '.join(BUDGETS)} |\n|---|---|---|---|")

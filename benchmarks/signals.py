@@ -6,7 +6,6 @@ Real data come from GNNMED_DATA. `seizures` is synthetic, and is written afresh.
 """
 
 import argparse
-import os
 import statistics
 import tempfile
 from pathlib import Path
@@ -17,8 +16,8 @@ from gnnmed.estimates import added
 from gnnmed_sim.folds import all_predictions, run_folds
 from gnnmed_sim.rehearsal import Rehearsal
 from gnnmed_sim.synthetic_eeg import Seizures, synthesise_seizures
+from inputs import rehearse
 
-EXAMPLES = Path(__file__).parents[1] / "examples"
 NAMES = ["eeg_schizophrenia", "ptbxl", "eeg_arithmetic", "sleep", "skeleton", "seizures"]
 BUDGETS = {
     "off": {"privacy.noise": "off"},
@@ -29,12 +28,10 @@ EVENTS = ["event_sensitivity", "false_alarms_per_hour"]
 
 
 def rehearsal(name, scratch):
-    if name == "seizures":
-        folder = data = scratch / name
-        synthesise_seizures(Seizures(), folder)
-    else:
-        folder, data = EXAMPLES / name, Path(os.environ["GNNMED_DATA"]) / name
-    return Rehearsal(folder / "study.toml", folder / "cohort.toml", data=data)
+    if name != "seizures":
+        return rehearse(name)
+    synthesise_seizures(Seizures(), folder := scratch / name)
+    return Rehearsal(folder / "study.toml", folder / "cohort.toml")
 
 
 def figures(study, patients, seed):

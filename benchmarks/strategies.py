@@ -8,19 +8,14 @@ Both use site noise and ε = 8, over --seeds N, unless --off is given.
 
 import argparse
 import logging
-import os
 import statistics
-import sys
 from dataclasses import replace
-from pathlib import Path
 
 from gnnmed.partition import Partition
 from gnnmed_sim.faults import NO_FAULTS, Faults
 from gnnmed_sim.folds import all_predictions, run_folds
-from gnnmed_sim.rehearsal import Rehearsal
+from inputs import QUICK, rehearse
 
-EXAMPLE = Path(__file__).parents[1] / "examples/abide"
-QUICK = ["evaluation.by_site=false", "explanation.group=false"]
 AVERAGING = ["fedsgd", "fedavg", "fedprox", "scaffold", "fedadam", "fedyogi"]
 OFF, PRIVATE = ["privacy.noise=off"], ["privacy.noise=site", "privacy.epsilon=8"]
 
@@ -46,14 +41,10 @@ def main():
     parser.add_argument("--off", action="store_true")
     parser.add_argument("--seeds", type=int, default=3)
     arguments = parser.parse_intermixed_args()
-    if "GNNMED_DATA" not in os.environ:
-        sys.exit("Set GNNMED_DATA to a folder that holds abide/.")
     logging.disable(logging.WARNING)
     hostile, seeds = arguments.what == "hostile", arguments.seeds
-    with Rehearsal(
-        EXAMPLE / "study.toml",
-        EXAMPLE / "cohort.toml",
-        data=Path(os.environ["GNNMED_DATA"]) / "abide",
+    with rehearse(
+        "abide",
         settings=[*QUICK, *(OFF if arguments.off else PRIVATE)],
         partition=Partition(sites=10) if hostile else None,
     ) as rehearsal:

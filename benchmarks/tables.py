@@ -5,7 +5,6 @@ python benchmarks/tables.py reading
 """
 
 import argparse
-import os
 import statistics
 import tempfile
 import time
@@ -15,8 +14,8 @@ from gnnmed.cohort import load_cohort
 from gnnmed.study import load_study
 from gnnmed_sim.folds import all_predictions, run_folds
 from gnnmed_sim.simulation import built_cohorts, without_extras
+from inputs import EXAMPLES, data_set
 
-EXAMPLES = Path(__file__).parents[1] / "examples"
 CASES = {
     "heart": ("heart", ["population_gcn"], ["auc", "accuracy", "coverage"]),
     "tcga_brca": ("tcga_brca", ["smooth"], ["c_index", "observed_to_expected", "coverage"]),
@@ -26,7 +25,7 @@ CASES = {
 
 def accuracy(example, epsilons, seeds):
     folder, kinds, metrics = CASES[example]
-    data, path = Path(os.environ["GNNMED_DATA"]) / folder, EXAMPLES / example / "study.toml"
+    data, path = data_set(folder), EXAMPLES / example / "study.toml"
     cohorts = [path.with_name("cohort.toml")]
     with built_cohorts(load_study(path, data=data), cohorts, data=data) as built:
         for kind in kinds:

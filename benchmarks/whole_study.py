@@ -15,8 +15,9 @@ import threading
 import time
 from pathlib import Path
 
+from inputs import data_set, files_of
+
 HERE = Path(__file__).resolve().parent
-FILES = [HERE.parent / f"examples/abide/{name}.toml" for name in ("study", "cohort")]
 STEPS, RATE, CLIP, DETAIL = 14, 10.0, 0.5, 0.1
 
 
@@ -38,7 +39,7 @@ def ours(data, folder, private):
         "uncertainty.unfamiliar": False,
         "adaptation.profile": 0,
     }
-    with Rehearsal(*FILES, data=data, settings=settings) as rehearsal:
+    with Rehearsal(*files_of("abide"), data=data, settings=settings) as rehearsal:
         study = rehearsal.study()
         with Consortium(study, rehearsal.built(study).patients) as consortium:
             (weights,) = consortium.run().network.parameters()
@@ -95,8 +96,7 @@ def main():
 
 
 if __name__ == "__main__":
-    if "GNNMED_DATA" not in os.environ:
-        sys.exit("Set GNNMED_DATA to a folder that holds abide/.")
+    abide = data_set("abide")
     sys.path.append(str(HERE.parent / "tests"))
     if len(sys.argv) == 1:
         main()
@@ -105,5 +105,4 @@ if __name__ == "__main__":
 
         recipe, folder, private = sys.argv[1:]
         raise_loopback()
-        abide = Path(os.environ["GNNMED_DATA"]) / "abide"
         {"ours": ours, "stock": stock}[recipe](abide, Path(folder), private == "1")
