@@ -5,7 +5,8 @@ python benchmarks/adaptation.py abide [--seeds N] [METHOD...]
 python benchmarks/adaptation.py pipelines [--seeds N] [METHOD...]   ABIDE, two pipelines
 python benchmarks/adaptation.py examples [--seeds N] [EXAMPLE...]   the default against none
 
---at-once N leaves N sites out together, which takes an Nth of the time.
+--at-once N leaves N sites out together, which takes an Nth of the time. --set KEY=VALUE
+overrides a key of every study.
 """
 
 import argparse
@@ -55,9 +56,9 @@ def score(study, patients, seed, at_once):
     return study.target.metrics(all_predictions(folds))[study.target.headline]
 
 
-def compare(title, folder, cohort, data, methods, options, *settings):
+def compare(title, folder, cohort, data, methods, options):
     def study(method):
-        chosen = [*QUICK, *options.set, *settings, *METHODS[method]]
+        chosen = [*QUICK, *options.set, *METHODS[method]]
         return load_study(folder / "study.toml", data=data, settings=chosen)
 
     means = {}
@@ -73,21 +74,23 @@ def compare(title, folder, cohort, data, methods, options, *settings):
 
 
 def synthetic(methods, options, scratch):
-    for effect in (0.0, 0.6):
-        synthesise(Synthesis(patients=1200, site_effect=effect), scratch / str(effect))
-    for setting in ("privacy.noise=off", "privacy.epsilon=3"):
-        clean, shifted = (
-            compare(
-                title, scratch / name, scratch / name / "cohort.toml", None, m, options, setting
-            )
-            for title, name, m in (
-                (f"{setting} clean", "0.0", ["none"]),
-                (setting, "0.6", ["none", *methods]),
-            )
+    """Strengthen the scanners until they cost 0.10, then see how much each method wins back."""
+
+    def run(effect, chosen):
+        folder = scratch / str(effect)
+        if not folder.exists():
+            synthesise(Synthesis(patients=1200, site_effect=effect), folder)
+        return compare(
+            f"site effect {effect}", folder, folder / "cohort.toml", None, chosen, options
         )
-        cost = clean["none"] - shifted["none"]
-        back = ", ".join(f"{m} {(shifted[m] - shifted['none']) / cost:.0%}" for m in methods)
-        print(f"The scanners cost {cost:.3f}. Won back: {back}")
+
+    best = run(0.0, ["none"])["none"]
+    for effect in (0.6, 1.2, 2.4):
+        worst = run(effect, ["none"])["none"]
+        if best - worst >= 0.1:
+            break
+    back = [f"{m} {(auc - worst) / (best - worst):.0%}" for m, auc in run(effect, methods).items()]
+    print(f"The scanners cost {best - worst:.3f}. Won back: {', '.join(back)}")
 
 
 def regress_global_signal(data, out):
@@ -124,7 +127,7 @@ def main():
     root = Path(os.environ.get("GNNMED_DATA", "")).resolve()
     with tempfile.TemporaryDirectory() as scratch:
         if what == "synthetic":
-            synthetic(names or ["default", "mean", "combat"], arguments, Path(scratch))
+            synthetic(names or ["default", "combat"], arguments, Path(scratch))
         elif what == "examples":
             for name in names or ["heart", "tcga_brca", "eeg_schizophrenia", "ptbxl"]:
                 folder, data = EXAMPLES / name, root / name.removesuffix("_age")
