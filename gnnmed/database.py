@@ -10,17 +10,21 @@ from typing import Any, ClassVar, Self
 from gnnmed.errors import InputError
 
 
+def _connect(path: Path | str) -> sqlite3.Connection:
+    return sqlite3.connect(path, timeout=60, isolation_level=None, check_same_thread=False)
+
+
 class Database:
     TITLE: ClassVar[str]
     VERSION: ClassVar[int]
     SCHEMA: ClassVar[str]
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, db: sqlite3.Connection | None = None) -> None:
         mend = "Restore the folder from a backup."
-        if not path.is_file():
+        if db is None and not path.is_file():
             raise InputError(f"The {self.TITLE} is missing.", file=path, mend=mend)
         self.path, self._lock = path, threading.RLock()
-        self._db = sqlite3.connect(path, timeout=60, isolation_level=None, check_same_thread=False)
+        self._db = db or _connect(path)
         try:
             self._db.execute("PRAGMA synchronous = EXTRA")
             self._db.execute("PRAGMA secure_delete = FAST")
@@ -37,19 +41,21 @@ class Database:
 
     @classmethod
     def create(cls, path: Path, *, throwaway: bool = False) -> Self:
-        """A `throwaway` database ends with its simulation, so it does not wait for the disk."""
-        path.touch(mode=0o600, exist_ok=False)
-        with closing(sqlite3.connect(path, isolation_level=None)) as db:
-            if throwaway:
-                db.execute("PRAGMA synchronous = OFF")
-            db.execute("PRAGMA journal_mode = WAL")
-            db.executescript(f"BEGIN; {cls.SCHEMA} PRAGMA user_version = {cls.VERSION};")
-            cls.furnish(db)
-            db.execute("COMMIT")
-        database = cls(path)
+        """A `throwaway` one is in memory, so that a thousand simulated sites need no open file."""
         if throwaway:
-            database.rows("PRAGMA synchronous = OFF")
-        return database
+            return cls(path, cls._furnished(_connect(":memory:")))
+        path.touch(mode=0o600, exist_ok=False)
+        with closing(_connect(path)) as db:
+            db.execute("PRAGMA journal_mode = WAL")
+            cls._furnished(db)
+        return cls(path)
+
+    @classmethod
+    def _furnished(cls, db: sqlite3.Connection) -> sqlite3.Connection:
+        db.executescript(f"BEGIN; {cls.SCHEMA} PRAGMA user_version = {cls.VERSION};")
+        cls.furnish(db)
+        db.execute("COMMIT")
+        return db
 
     @staticmethod
     def furnish(db: sqlite3.Connection) -> None:

@@ -3,7 +3,12 @@
 import hashlib
 import os
 import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
+
+from gnnmed.errors import InputError
+from gnnmed.stopping import scratch_folder, uninterrupted
 
 
 def file_digest(path: Path) -> str:
@@ -11,6 +16,7 @@ def file_digest(path: Path) -> str:
         return hashlib.file_digest(stream, "sha256").hexdigest()
 
 
+@uninterrupted()
 def write_whole(path: Path, content: bytes | str, *, durable: bool = False) -> None:
     """Write a file that only its owner can read, and that nobody ever sees half written."""
     handle, name = tempfile.mkstemp(dir=path.parent, prefix=f".{path.name}.")
@@ -25,6 +31,20 @@ def write_whole(path: Path, content: bytes | str, *, durable: bool = False) -> N
             _sync_folder(path.parent)
     finally:
         Path(name).unlink(missing_ok=True)
+
+
+@contextmanager
+def drafting(out: Path, *, empty: bool = False) -> Iterator[Path]:
+    """A place for files that reach `out` all together or not at all. `out` may have to be empty."""
+    out.mkdir(parents=True, exist_ok=True)
+    if empty and any(out.iterdir()):
+        raise InputError("The folder is not empty.", file=out, mend="Name a new one.")
+    with scratch_folder(prefix=".draft-", within=out) as draft:
+        yield draft
+        with uninterrupted():
+            for file in sorted(filter(Path.is_file, draft.rglob("*"))):
+                (place := out / file.relative_to(draft)).parent.mkdir(parents=True, exist_ok=True)
+                file.replace(place)
 
 
 def _sync_folder(folder: Path) -> None:

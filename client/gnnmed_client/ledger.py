@@ -105,8 +105,8 @@ class Ledger(Database):
     CREATE TABLE lost_heads (hash TEXT PRIMARY KEY);
     """
 
-    def __init__(self, path: Path) -> None:
-        super().__init__(path)
+    def __init__(self, path: Path, db: sqlite3.Connection | None = None) -> None:
+        super().__init__(path, db)
         self.witness: Callable[[Head], None] | None = None
         """Told the new head after every change."""
         self._salt: bytes = self.value("SELECT salt FROM site")

@@ -19,6 +19,7 @@ from gnnmed.report.brain import brain_figure
 from gnnmed.report.page import render
 from gnnmed.report.readings import Reading, Released, biomarkers, released_reading
 from gnnmed.splits import PARTS
+from gnnmed.stopping import uninterrupted
 from gnnmed.study import Study
 
 MOST_ROWS = 60
@@ -146,6 +147,7 @@ def _biomarker_figures(evidence: Evidence) -> dict[str, str]:
     return drawn
 
 
+@uninterrupted()
 def write_files(out: Path, files: Mapping[str, str | bytes]) -> None:
     """Write a report's files, and remove the figures of an earlier one that this one lacks."""
     (out / "figures").mkdir(parents=True, exist_ok=True)

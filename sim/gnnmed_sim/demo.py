@@ -5,6 +5,7 @@ from pathlib import Path
 
 import typer
 
+from gnnmed.stopping import stoppable
 from gnnmed_sim.arguments import Out
 
 app = typer.Typer()
@@ -21,7 +22,7 @@ def demo(out: Out = Path("demo")) -> None:
     from gnnmed_sim.simulation import built_cohorts, simulate
     from gnnmed_sim.synthetic import Synthesis, synthesise
 
-    with tempfile.TemporaryDirectory(prefix="gnnmed-") as name:
+    with stoppable(), tempfile.TemporaryDirectory(prefix="gnnmed-") as name:
         folder = Path(name)
         synthesise(Synthesis(), folder)
         study = load_study(folder / "study.toml")

@@ -5,6 +5,7 @@ import json
 import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from contextlib import closing
 from dataclasses import dataclass, field
 from functools import cache, partial
 from itertools import product
@@ -125,8 +126,9 @@ def experiment(
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     distinct = {trial.key: trial for runs in trials.values() for run in runs for trial in run}
     pending = [trial for key, trial in distinct.items() if not (folder / f"{key}.json").exists()]
-    for key, result in progress(finish(pending, jobs=jobs, ray=ray), "Running", len(pending)):
-        write_whole(folder / f"{key}.json", json.dumps(result))
+    with closing(finish(pending, jobs=jobs, ray=ray)) as finished:
+        for key, result in progress(finished, "Running", len(pending)):
+            write_whole(folder / f"{key}.json", json.dumps(result))
     results = {
         name: [[json.loads((folder / f"{t.key}.json").read_text()) for t in run] for run in runs]
         for name, runs in trials.items()

@@ -13,6 +13,7 @@ from gnnmed.report import words
 from gnnmed.report.drawing import BLUE, COLOURS, FAINT, as_svg, label
 from gnnmed.report.page import render
 from gnnmed.report.spreadsheet import csv_text
+from gnnmed.stopping import uninterrupted
 from gnnmed_sim.experiment import Findings
 
 CAUTION = (
@@ -79,10 +80,11 @@ def write_findings(findings: Findings, out: Path) -> None:
             caution=CAUTION,
         ),
     }
-    for name in ("learning", "epsilon"):
-        (out / f"{name}.svg").unlink(missing_ok=True)
-    for name, content in (files | {f"{name}.svg": svg for name, svg in drawn.items()}).items():
-        write_whole(out / name, content)
+    with uninterrupted():
+        for name in ("learning", "epsilon"):
+            (out / f"{name}.svg").unlink(missing_ok=True)
+        for name, content in (files | {f"{name}.svg": svg for name, svg in drawn.items()}).items():
+            write_whole(out / name, content)
 
 
 def _latex(rows: list[dict[str, str]]) -> str:

@@ -1,16 +1,18 @@
 """The files that a simulation leaves, and its summary."""
 
 import json
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
 from gnnmed.adaptation.local import adapted
-from gnnmed.files import write_whole
+from gnnmed.files import drafting, write_whole
 from gnnmed.model_file import SavedModel, guarantee, model_bytes
 from gnnmed.predictions import artefacts
 from gnnmed.report.evidence import report_files, write_files
 from gnnmed.report.patients import case_name
 from gnnmed.report.spreadsheet import csv_text
+from gnnmed.stopping import uninterrupted
 from gnnmed_sim.audit.verdict import Audit
 from gnnmed_sim.folds import all_predictions
 from gnnmed_sim.results import evidence_of
@@ -35,8 +37,10 @@ def write_outputs(
         "model.safetensors": model_bytes(SavedModel(first.study, first.outcome.network, promise)),
         "results.json": json.dumps(evidence.simulated, indent=2, allow_nan=False),
     }
-    _write_maps(simulation, out / "maps")
-    write_files(out, files)
+    with ExitStack() as together, drafting(out) as draft:
+        _write_maps(simulation, draft / "maps")
+        together.enter_context(uninterrupted())
+        write_files(out, files)
     return dict(evidence.simulated)
 
 

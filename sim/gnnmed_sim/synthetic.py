@@ -15,7 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field, model_validator
 
-from gnnmed.errors import InputError
+from gnnmed.files import drafting
 from gnnmed.options import Options
 from gnnmed.progress import progress
 
@@ -51,9 +51,12 @@ class Synthesis(Options):
 
 def synthesise(options: Synthesis, out: Path) -> None:
     """Write `study.toml`, `cohort.toml`, a table, an atlas, the series and `truth.json`."""
-    if out.exists() and any(out.iterdir()):
-        raise InputError("The folder is not empty.", file=out, mend="Name a new one.")
-    (out / "series").mkdir(parents=True)
+    with drafting(out, empty=True) as draft:
+        _write(options, draft)
+
+
+def _write(options: Synthesis, out: Path) -> None:
+    (out / "series").mkdir()
     random = np.random.default_rng(options.seed)
     centres = _write_atlas(options.regions, random, out / "atlas.nii.gz")
     hubs = centres[random.integers(options.regions, size=_NETWORKS)]

@@ -13,8 +13,8 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field
 
-from gnnmed.errors import InputError
 from gnnmed.extras import require
+from gnnmed.files import drafting
 from gnnmed.options import Options
 from gnnmed.progress import progress
 from gnnmed.signals.electrodes import MONTAGES, position
@@ -48,10 +48,12 @@ class Seizures(Options):
 
 def synthesise_seizures(options: Seizures, out: Path) -> None:
     """Write `study.toml`, `cohort.toml`, a table and a recording for each patient."""
+    with drafting(out, empty=True) as draft:
+        _write(options, draft)
+
+
+def _write(options: Seizures, out: Path) -> None:
     edfio = require("edfio", "signals")
-    if out.exists() and any(out.iterdir()):
-        raise InputError("The folder is not empty.", file=out, mend="Name a new one.")
-    out.mkdir(parents=True, exist_ok=True)
     random, rows = np.random.default_rng(options.seed), []
     for number in progress(range(options.patients), "Writing recordings"):
         patient, site = f"p{number + 1:05}", number % options.sites
