@@ -68,9 +68,8 @@ def _pattern(columns: Columns, folder: Path, table: Path) -> str | None:
         shapes: Counter[tuple[str, ...]] = Counter()
         for value in values[:: len(values) // _SAMPLE + 1]:
             for match in islice(re.finditer(re.escape(value), listing), 4):
-                line = listing[listing.rfind("\n", 0, match.start()) + 1 :][:4096].partition("\n")[
-                    0
-                ]
+                start = listing.rfind("\n", 0, match.start()) + 1
+                line = listing[start : start + 4096].partition("\n")[0]
                 shapes[tuple(line.split(value))] += 1
         for pieces, _ in shapes.most_common(3):
             plain = (piece.replace("{", "{{").replace("}", "}}") for piece in pieces)

@@ -55,9 +55,8 @@ class AutoEncoder(Pretext):
         apart = ~graphs.joined & ~identity_like(logits).bool()
         missed = _mean_where(functional.softplus(-logits), graphs.joined)
         invented = _mean_where(functional.softplus(logits), apart)
-        return (missed + invented) / 2 + (self.decode(states) - graphs.features).square().mean(
-            (1, 2)
-        )
+        misread = (self.decode(states) - graphs.features).square().mean((1, 2))
+        return (missed + invented) / 2 + misread
 
 
 class Infomax(Pretext):

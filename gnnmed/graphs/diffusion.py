@@ -49,7 +49,7 @@ class Diffusion(Anatomical):
     def build(self, record: Record) -> list[Data]:
         path, *tables = (record.files[file_name(record, n)] for n in ("image", "bvals", "bvecs"))
         scheme, weighted = read_scheme(*tables)
-        signal, grid = _read_signal(record, path, len(weighted))
+        signal, grid = _read_signal(path, len(weighted))
         mask = _mask(record, signal[..., ~weighted], grid, path)
         voxels, count = np.argwhere(mask), len(scheme.strengths)
         check_nodes(len(voxels) * count, path, "Give the record a smaller mask.")
@@ -95,7 +95,7 @@ class Diffusion(Anatomical):
         return both_ways(np.hstack([in_space.reshape(2, -1), in_q.reshape(2, -1)]), voxels * count)
 
 
-def _read_signal(record: Record, path: Path, volumes: int) -> tuple[NDArray[np.float32], Grid]:
+def _read_signal(path: Path, volumes: int) -> tuple[NDArray[np.float32], Grid]:
     """[*shape, volumes]. Those that the tables list beyond the file's own are NaN."""
     scan = read_scan(path, 3)
     if not 1 < len(scan.values) <= volumes:

@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from functools import cached_property
 from itertools import pairwise
-from pathlib import Path
 from typing import Literal, Self
 
 import torch
@@ -81,7 +80,7 @@ class ECG(Recorded):
             tiled=self.tiled,
         )
 
-    def graphs(self, blocks: Iterator[Tensor], file: Path) -> list[Data]:
+    def graphs(self, blocks: Iterator[Tensor]) -> list[Data]:
         cases = []
         for window in (window for windows in blocks for window in windows):
             cases.append(Data(x=self._features(window)))

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from functools import cached_property, reduce
-from pathlib import Path
 from typing import Literal, Self
 
 import numpy as np
@@ -192,7 +191,7 @@ class EEG(Recorded):
             weights = weights - scalp[:, None] * weights[scalp].mean(0)
         return weights
 
-    def graphs(self, blocks: Iterator[Tensor], file: Path) -> list[Data]:
+    def graphs(self, blocks: Iterator[Tensor]) -> list[Data]:
         if self.pooled:
             each = (self._sums(windows, pool=True) for windows in blocks)
             total = reduce(lambda a, b: {name: a[name] + b[name] for name in a}, each)

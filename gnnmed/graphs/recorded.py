@@ -113,7 +113,7 @@ class Recorded(Builder):
         return self.samples * len(self.channels)
 
     @abstractmethod
-    def graphs(self, blocks: Iterator[Tensor], file: Path) -> list[Data]:
+    def graphs(self, blocks: Iterator[Tensor]) -> list[Data]:
         """Cases from the blocks of [windows, channels, samples]: one a window, unless pooled."""
 
     def mixed(self, weights: NDArray[np.float64]) -> NDArray[np.float64]:
@@ -130,7 +130,7 @@ class Recorded(Builder):
         stream, scan = self.stream(recording, record.reading, file)
         starts, labels = self._place(stream, record.reading, file, events_file)
         kept = np.ones(len(starts), bool)
-        cases = self.graphs(self._blocks(stream, starts, kept, file), file)
+        cases = self.graphs(self._blocks(stream, starts, kept, file))
         if not self.pooled:
             starts = starts[kept]
             follows = np.diff(starts, prepend=-np.inf) < 1.5 * self.step * self.rate
@@ -163,9 +163,7 @@ class Recorded(Builder):
             dead |= flat
         mixed = self.mixed(weights)
         if not weights.any(1).all():
-            report_absent(
-                self.channels, weights, names, dead, file, filled=bool(mixed.any(1).all())
-            )
+            report_absent(self.channels, weights, names, file, filled=bool(mixed.any(1).all()))
         for at in used:
             if recording.rates[at] < 2 * self.highest:
                 rule = f'"{names[at]}" is sampled at {recording.rates[at]:g} Hz, too slowly to hold'

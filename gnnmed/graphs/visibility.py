@@ -5,7 +5,6 @@ straight line that joins them; in the horizontal graph (Luque et al. 2009), if a
 """
 
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Self
 
 import torch
@@ -52,7 +51,7 @@ class Visibility(Recorded):
     def describe(self) -> Layout:
         return Layout(self.samples, len(_FEATURES), feature_names=_FEATURES, tiled=self.tiled)
 
-    def graphs(self, blocks: Iterator[Tensor], file: Path) -> list[Data]:
+    def graphs(self, blocks: Iterator[Tensor]) -> list[Data]:
         """Heights are in units of the whole recording's standard deviation."""
         pieces = [block[:, 0] for block in blocks]
         spread = torch.cat(pieces).std().clamp(min=1e-30)

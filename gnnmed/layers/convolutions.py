@@ -108,8 +108,8 @@ class GINConv(Convolution):
 class DiffusionConv(Convolution):
     """Li et al. 2018: X·W₀ + Σₖ (D_out⁻¹A)ᵏ·X·Wₖ + (D_in⁻¹Aᵀ)ᵏ·X·W′ₖ, walking both ways."""
 
-    def __init__(self, inputs: int, outputs: int, hops: int, *, bias: bool = True) -> None:
-        super().__init__(inputs, outputs, terms=1 + 2 * hops, bias=bias)
+    def __init__(self, inputs: int, outputs: int, hops: int) -> None:
+        super().__init__(inputs, outputs, terms=1 + 2 * hops)
         self.hops = hops
 
     def operator(self, adj: Tensor, cases: int) -> Tensor:

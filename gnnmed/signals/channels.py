@@ -49,7 +49,6 @@ def report_absent(
     wanted: list[str],
     weights: NDArray[np.float64],
     names: list[str],
-    dead: set[int],
     file: Path,
     *,
     filled: bool,

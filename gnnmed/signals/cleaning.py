@@ -126,9 +126,8 @@ def _columns(names: list[str], path: Path | None, scan: Path, points: int) -> Se
         rule = f"There are {len(values)} rows, but {scan.name} has {points} volumes."
         raise InputError(rule, file=path, mend="Use the confounds of the same run.")
     table = values[:, [header.index(name) for name in names]]
-    table[0] = np.where(
-        np.isnan(table[0]), table[min(1, points - 1)], table[0]
-    )  # No difference yet.
+    # The first volume has no difference from an earlier one.
+    table[0] = np.where(np.isnan(table[0]), table[min(1, points - 1)], table[0])
     if names[-1] == _DISPLACEMENT and np.isnan(values[0, header.index(_DISPLACEMENT)]):
         table[0, -1] = 0
     for row, column in np.argwhere(~np.isfinite(table))[:1]:

@@ -103,6 +103,5 @@ class Stream:
         values = values[:, skip : last - cycle * up]
         gaps = np.flatnonzero(missing.any(0)) * up // down - skip
         short = last - first - values.shape[1]
-        return np.pad(values, [(0, 0), (0, short)], "edge"), gaps[
-            (gaps >= 0) & (gaps < last - first)
-        ]
+        gaps = gaps[(gaps >= 0) & (gaps < last - first)]
+        return np.pad(values, [(0, 0), (0, short)], "edge"), gaps

@@ -8,7 +8,7 @@ pieces, or one that never stopped would find everything and never be false.
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import torch
-from pydantic import ConfigDict, Field
+from pydantic import Field
 from torch import Tensor
 from torch_geometric.data import Data
 
@@ -49,8 +49,6 @@ def _overlaps(starts: Tensor, both: Tensor) -> Tensor:
 
 @tasks.register
 class Events(Classes):
-    model_config = ConfigDict(coerce_numbers_to_str=True)
-
     kind: str = "events"
     classes: list[str] = Field(min_length=2, max_length=2)
     alarm_above: float = Field(0.5, gt=0, lt=1)

@@ -120,9 +120,8 @@ class Survival(Task):
 
     def loss(self, outputs: Tensor, graphs: Data) -> Tensor:
         (survived, ended), logits = self._history(graphs.y), outputs + graphs.prior
-        return (survived * functional.softplus(logits) + ended * functional.softplus(-logits)).sum(
-            1
-        )
+        each = survived * functional.softplus(logits) + ended * functional.softplus(-logits)
+        return each.sum(1)
 
     def explained(self, outputs: Tensor, graphs: Data) -> Tensor:
         """The risk: the log of the odds ratio to a typical patient, averaged over intervals."""

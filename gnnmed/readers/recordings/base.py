@@ -6,7 +6,7 @@ from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import ConfigDict, Field
+from pydantic import Field
 
 from gnnmed.readers.events import Event, EventReading
 
@@ -18,8 +18,6 @@ MOST_SECONDS = 14 * 24 * 3600
 
 
 class RecordingReading(EventReading):
-    model_config = ConfigDict(coerce_numbers_to_str=True)
-
     holds: Literal["signal", "beats", "intervals"] = "signal"
     """Or the times of heartbeats, or the intervals between them, which give the channel `RR`."""
     rename: dict[str, str] = {}
