@@ -18,7 +18,7 @@ from gnnmed.layers.population import Phenotypes
 from gnnmed.models.population import Population
 from gnnmed.patients import Patient
 from gnnmed.readers.cells import NUMBER, fold
-from gnnmed.report.drawing import BLUE, COLOURS, FAINT, INK, as_svg, label
+from gnnmed.report.drawing import BLUE, COLOURS, FAINT, INK, as_svg, blank_chart, label
 from gnnmed.report.page import render
 from gnnmed.study import Study
 
@@ -116,8 +116,7 @@ def _graph_figure(layout: Layout, patient: Patient) -> Figure:
 @as_svg
 def _rows_figure(study: Study, patients: Sequence[Patient]) -> Figure:
     x, names = load_chunk(patients, dense=True).graphs.x.flatten(1), study.layout.feature_names
-    figure = Figure(figsize=(9, 1.2 + 0.17 * min(x.shape[1], _MOST_NAMES)), layout="constrained")
-    axes = figure.subplots()
+    figure, axes = blank_chart(9, 1.2 + 0.17 * min(x.shape[1], _MOST_NAMES))
     _heat(axes, x.T)
     if 0 < len(names) <= _MOST_NAMES:
         axes.set_yticks(range(len(names)), [label(name, 40) for name in names])
@@ -131,8 +130,7 @@ def _population_figure(study: Study, model: Population, patients: Sequence[Patie
     phenotypes = Phenotypes(study.variables, model.linked(study.layout), model.bands)
     groups = phenotypes.membership(phenotypes(graphs.variables)).argmax(1)
     places = _plane(graphs.x.flatten(1))
-    figure = Figure(figsize=(7, 5), layout="constrained")
-    axes = figure.subplots()
+    figure, axes = blank_chart(7, 5)
     for at, group in enumerate(groups.unique()):
         own, colour = places[groups == group], COLOURS[at % len(COLOURS)]
         ends = torch.stack([own, own.mean(0).expand_as(own)], dim=1).numpy()

@@ -7,6 +7,7 @@ from functools import wraps
 from typing import Any, ParamSpec
 
 import matplotlib
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 INK, FAINT, RULE = "#1c2430", "#5d6878", "#c9d0d9"
@@ -49,6 +50,11 @@ def as_svg(draw: Callable[P, Figure]) -> Callable[P, str]:
         return stream.getvalue()
 
     return drawn
+
+
+def blank_chart(width: float = 3.3, height: float = 3.3) -> tuple[Figure, Axes]:
+    figure = Figure(figsize=(width, height), layout="constrained")
+    return figure, figure.subplots()
 
 
 def label(text: str, most: int = 24) -> str:

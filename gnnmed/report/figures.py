@@ -10,16 +10,21 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from gnnmed.estimates import Estimate
 from gnnmed.report import words
-from gnnmed.report.drawing import BLUE, COLOURS, FAINT, INK, ORANGE, RULE, as_svg, label
+from gnnmed.report.drawing import (
+    BLUE,
+    COLOURS,
+    FAINT,
+    INK,
+    ORANGE,
+    RULE,
+    as_svg,
+    blank_chart,
+    label,
+)
 from gnnmed.tasks.base import Chart
 from gnnmed.tasks.curves import Curve
 
 _WIDTH, _ROW = 4.7, 0.215
-
-
-def _chart(width: float = 3.3, height: float = 3.3) -> tuple[Figure, Axes]:
-    figure = Figure(figsize=(width, height), layout="constrained")
-    return figure, figure.subplots()
 
 
 def _name_rows(axes: Axes, names: Sequence[str]) -> None:
@@ -39,7 +44,7 @@ def forest_figure(
     rows: Mapping[str, Estimate], overall: Estimate, title: str, reference: float | None
 ) -> Figure:
     """A row for each site or subgroup, and a diamond for all patients together."""
-    figure, axes = _chart(_WIDTH, 0.75 + _ROW * (len(rows) + 1))
+    figure, axes = blank_chart(_WIDTH, 0.75 + _ROW * (len(rows) + 1))
     if reference is not None:
         axes.axvline(reference, color=FAINT, linestyle=":", linewidth=0.9)
     for at, estimate in enumerate([*rows.values(), overall]):
@@ -70,7 +75,7 @@ def forest_figure(
 
 
 def _unit_square(x: str, y: str) -> tuple[Figure, Axes]:
-    figure, axes = _chart()
+    figure, axes = blank_chart()
     axes.plot([0, 1], [0, 1], color=FAINT, linestyle=":", linewidth=0.9)
     axes.set(xlabel=x, ylabel=y, xlim=(-0.02, 1.02), ylim=(-0.02, 1.02))
     return figure, axes
@@ -100,7 +105,7 @@ def reliability_figure(curves: Mapping[str, Curve], groups: int) -> Figure:
 
 @as_svg
 def chart_figure(chart: Chart) -> Figure:
-    figure, axes = _chart()
+    figure, axes = blank_chart()
     named = {name: line for name, line in chart.lines.items() if name}
     axes.plot(*chart.lines.get("", ([], [])), color=FAINT, linestyle=":", linewidth=0.9)
     lines = [
@@ -114,7 +119,7 @@ def chart_figure(chart: Chart) -> Figure:
 
 @as_svg
 def referral_figure(rows: Sequence[Mapping[str, float | None]]) -> Figure:
-    figure, axes = _chart()
+    figure, axes = blank_chart()
     (metric,) = set(rows[0]) - {"referred"}
     shares, values = (np.array([row[key] for row in rows], float) for key in ("referred", metric))
     axes.plot(shares, values, "o-", color=BLUE, markersize=3.5, linewidth=1.3)
@@ -149,7 +154,7 @@ _NOTE: Any = {"va": "center", "fontsize": 8.5, "color": FAINT, "style": "italic"
 @as_svg
 def ranking_figure(names: Sequence[str], values: Sequence[float], title: str, bar: float) -> Figure:
     """Bars in the order given. Those that reach beyond `bar` stand out."""
-    figure, axes = _chart(_WIDTH, 0.75 + _ROW * len(names))
+    figure, axes = blank_chart(_WIDTH, 0.75 + _ROW * len(names))
     colours = [ORANGE if value > bar else RULE if bar else BLUE for value in values]
     axes.barh(range(len(names)), values, 0.68, color=colours)
     axes.axvline(bar, color=FAINT, linestyle=":" if bar else "-", linewidth=0.9)
@@ -161,7 +166,7 @@ def ranking_figure(names: Sequence[str], values: Sequence[float], title: str, ba
 @as_svg
 def budget_figure(parts: Mapping[str, Mapping[int, float]]) -> Figure:
     """For each part of the patients, the share that each numbered release takes."""
-    figure, axes = _chart(6.4, 0.7 + 0.36 * len(parts))
+    figure, axes = blank_chart(6.4, 0.7 + 0.36 * len(parts))
     for at, shares in enumerate(parts.values()):
         start = 0.0
         for place, (release, share) in enumerate(shares.items()):

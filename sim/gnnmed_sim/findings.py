@@ -10,7 +10,7 @@ from matplotlib.ticker import NullLocator, ScalarFormatter
 
 from gnnmed.files import write_whole
 from gnnmed.report import words
-from gnnmed.report.drawing import BLUE, COLOURS, FAINT, as_svg, label
+from gnnmed.report.drawing import BLUE, COLOURS, FAINT, as_svg, blank_chart, label
 from gnnmed.report.page import render
 from gnnmed.report.spreadsheet import csv_text
 from gnnmed.stopping import uninterrupted
@@ -117,8 +117,8 @@ def _methods_figure(findings: Findings, title: str) -> Figure:
 
 def _lines_figure(lines: dict[str, pd.DataFrame], x: str, y: str) -> Figure:
     """Each frame has a `value`, and may have its `low` and `high`, along a logarithmic index."""
-    figure = Figure(figsize=(8, 3.4), layout="constrained")
-    axes, drawn = figure.subplots(), []
+    figure, axes = blank_chart(8, 3.4)
+    drawn = []
     for line, colour in zip(lines.values(), COLOURS, strict=False):
         drawn += axes.plot(line["value"], "o-", color=colour, markersize=3.5, linewidth=1.3)
         if "low" in line:

@@ -49,7 +49,7 @@ def _write_maps(simulation: Simulation, folder: Path) -> None:
     everyone = simulation.built.patients
     if not simulation.study.layout.dense:
         for fold in simulation.folds:
-            tested = [p for p in everyone if fold.study.part(p.id, p.site) == "test"]
+            tested = fold.study.in_part("test", everyone)
             network = adapted(fold.outcome.network, everyone)
             for patient, case, suffix, content in artefacts(network, tested):
                 if suffix != ".overlay.png":

@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 
 from gnnmed.errors import InputError
 from gnnmed.patients import Patient
-from gnnmed.report.drawing import COLOURS, FAINT, as_svg
+from gnnmed.report.drawing import COLOURS, FAINT, as_svg, blank_chart
 from gnnmed.report.page import render
 from gnnmed.study import Study
 from gnnmed.tasks.curves import Curve
@@ -82,8 +82,7 @@ def audit(
 
 @as_svg
 def _membership_figure(runs: Mapping[str, Attacks]) -> Figure:
-    figure = Figure(figsize=(4, 3.6), layout="constrained")
-    axes = figure.subplots()
+    figure, axes = blank_chart(4, 3.6)
     axes.plot([1e-3, 1], [1e-3, 1], color=FAINT, linestyle=":")
     for (name, attacks), colour in zip(runs.items(), COLOURS, strict=False):
         curve = Curve.exact(attacks.membership.members, attacks.membership.scores)
