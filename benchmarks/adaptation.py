@@ -10,9 +10,7 @@ overrides a key of every study.
 """
 
 import argparse
-import os
 import statistics
-import sys
 import tempfile
 import tomllib
 from pathlib import Path
@@ -24,9 +22,8 @@ from gnnmed.study import load_study
 from gnnmed_sim.folds import all_predictions, run_fold, site_studies
 from gnnmed_sim.simulation import built_cohorts
 from gnnmed_sim.synthetic import Synthesis, synthesise
+from inputs import EXAMPLES, QUICK, data_set
 
-EXAMPLES = Path(__file__).parents[1] / "examples"
-QUICK = ["evaluation.by_site=false", "explanation.group=false"]
 METHODS = {
     "none": ["adaptation.profile=0", "adaptation.local=none"],
     "default": [],
@@ -122,19 +119,16 @@ def main():
     parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE")
     arguments = parser.parse_intermixed_args()
     what, names = arguments.what, arguments.names
-    if what != "synthetic" and "GNNMED_DATA" not in os.environ:
-        sys.exit("Set GNNMED_DATA to a folder that holds the data sets.")
-    root = Path(os.environ.get("GNNMED_DATA", "")).resolve()
     with tempfile.TemporaryDirectory() as scratch:
         if what == "synthetic":
             synthetic(names or ["default", "combat"], arguments, Path(scratch))
         elif what == "examples":
             for name in names or ["heart", "tcga_brca", "eeg_schizophrenia", "ptbxl"]:
-                folder, data = EXAMPLES / name, root / name.removesuffix("_age")
+                folder, data = EXAMPLES / name, data_set(name.removesuffix("_age"))
                 methods = ["none", "default"]
                 compare(name, folder, folder / "cohort.toml", data, methods, arguments)
         else:
-            folder, data = EXAMPLES / "abide", root / "abide"
+            folder, data = EXAMPLES / "abide", data_set("abide")
             if what == "pipelines":
                 data = regress_global_signal(data, Path(scratch))
             methods = names or list(METHODS)

@@ -16,7 +16,3 @@ def rewritten(patients, folder, change):
         save_file(tensors, folder / patient.id)
         copies.append(replace(patient, file=folder / patient.id))
     return copies
-
-
-def auc(fold):
-    return fold.study.target.metrics(fold.predictions)["auc"]

@@ -97,3 +97,7 @@ class RecordingGrid(LocalGrid):
         reply = super().deliver(message)
         self.exchanges.append((message, reply))
         return reply
+
+
+def auc(fold):
+    return fold.study.target.metrics(fold.predictions)["auc"]

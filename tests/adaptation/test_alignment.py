@@ -7,7 +7,7 @@ import pytest
 import torch
 from torch.nn.utils import parameters_to_vector
 
-from adaptation_support import OFF, auc, rewritten
+from adaptation_support import OFF, rewritten
 from gnnmed.adaptation.local import adapted
 from gnnmed.adaptation.states import linear_inputs
 from gnnmed.adaptation.summaries import class_shares
@@ -19,7 +19,7 @@ from gnnmed.privacy.gradients import patient_gradients
 from gnnmed_sim.consortium import Consortium
 from gnnmed_sim.folds import run_fold
 from scenarios.tables import write_table
-from support import random_network
+from support import auc, random_network
 
 
 def gradient(network, value):

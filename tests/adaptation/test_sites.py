@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 import torch
 
-from adaptation_support import OFF, auc, rewritten
+from adaptation_support import OFF, rewritten
 from gnnmed.adaptation.local import exact_shift
 from gnnmed.agreement import parse_agreement
 from gnnmed.errors import InputError
@@ -17,7 +17,7 @@ from gnnmed.public_file import keep_public_file, public_files
 from gnnmed.study import load_study
 from gnnmed_sim.consortium import Consortium
 from gnnmed_sim.folds import run_fold, run_folds
-from support import command
+from support import auc, command
 
 
 def test_the_shift_map_finds_the_odd_sites(cohort, tmp_path):

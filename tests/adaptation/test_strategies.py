@@ -8,7 +8,6 @@ from flwr.app import Array, ArrayRecord, Message, MetricRecord, RecordDict
 from flwr.serverapp import strategy as flower
 from torch.nn.utils import parameters_to_vector
 
-from adaptation_support import auc
 from gnnmed.errors import InputError
 from gnnmed.link.flower import stamp
 from gnnmed.plan import Plan
@@ -19,7 +18,7 @@ from gnnmed.strategies.robust import Median, TrimmedMean
 from gnnmed.training import Recipe
 from gnnmed_sim.faults import Faults
 from gnnmed_sim.folds import run_fold
-from support import ROOT, command, random_network
+from support import ROOT, auc, command, random_network
 
 OFF = ("privacy.noise=off", "training.steps=12", "split.test=0.4")
 

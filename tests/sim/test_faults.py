@@ -6,7 +6,7 @@ from gnnmed.errors import InputError
 from gnnmed_sim.faults import Faults
 from gnnmed_sim.folds import run_fold
 from scenarios.connectomes import write_connectomes
-from support import Files
+from support import Files, auc
 
 
 @pytest.fixture(scope="module")
@@ -20,10 +20,6 @@ def run(tmp_path_factory):
         return run_fold(study, patients, seed=0, faults=Faults(**faults))
 
     return run
-
-
-def auc(fold):
-    return fold.study.target.metrics(fold.predictions)["auc"]
 
 
 def weights(fold):
