@@ -39,7 +39,8 @@ def _in_processes(trials: Sequence[Trial], workers: int) -> Iterator[Finished]:
     """A pipe to each worker. Python's pools share a queue, and can hang once a worker is killed."""
     waiting = list(reversed(trials))
     with scratch_folder(prefix="gnnmed-") as scratch, ExitStack() as running:
-        idle, busy = [_start(running, scratch) for _ in range(workers)], []
+        idle = [_start(running, scratch) for _ in range(workers)]
+        busy: list[Connection] = []
         while waiting or busy:
             try:
                 while waiting and idle:
