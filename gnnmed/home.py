@@ -1,5 +1,6 @@
 """The private folder of a site or a coordinator: making it, locking it and backing it up."""
 
+import errno
 import fcntl
 import json
 import shutil
@@ -16,11 +17,14 @@ from gnnmed.database import Database
 from gnnmed.errors import InputError
 
 _LEAST_FREE = 1 << 30
+_UNZIPPING = (zipfile.BadZipFile, zlib.error, EOFError, KeyError, OSError, RuntimeError, ValueError)
 
 
 class Home:
     ROLE: ClassVar[str]
     """The group of commands that uses the folder."""
+    NEEDED: ClassVar[tuple[str, ...]]
+    """The settings that must be there, as text."""
     _VERSION: ClassVar[int] = 1
 
     def __init__(self, folder: Path) -> None:
@@ -33,12 +37,15 @@ class Home:
         if not file.is_file():
             mend = f"Run `gnnmed {cls.ROLE} init`, or name the folder with --home."
             raise InputError(f"This is not a {cls.ROLE} folder.", file=folder, mend=mend)
+        damaged = InputError("The file is damaged.", file=file, mend="Restore a backup.")
         try:
-            settings = json.loads(file.read_text("utf-8"))
-        except ValueError:
-            raise InputError("The file is damaged.", file=file, mend="Restore a backup.") from None
+            settings = dict(json.loads(file.read_text("utf-8")))
+        except (ValueError, TypeError, RecursionError):
+            raise damaged from None
         if settings.get("format") != cls._VERSION:
             raise InputError("Another version of gnnmed wrote it.", file=file, mend="Upgrade.")
+        if not all(isinstance(settings.get(key), str) for key in cls.NEEDED):
+            raise damaged
         return settings
 
     @classmethod
@@ -114,7 +121,9 @@ class Home:
                 with zipfile.ZipFile(backup) as archive:
                     archive.getinfo(f"{cls.ROLE}.json")
                     archive.extractall(draft)
-            except (zipfile.BadZipFile, zlib.error, EOFError, KeyError):
+            except _UNZIPPING as error:
+                if isinstance(error, OSError) and error.errno not in (None, errno.EINVAL):
+                    raise  # The disk is at fault, not the archive.
                 rule = f"This is not a whole backup from `gnnmed {cls.ROLE} backup`."
                 raise InputError(rule, file=backup) from None
             for entry in draft.rglob("*"):

@@ -76,6 +76,9 @@ def read_toml(path: Path) -> dict[str, Any]:
         pasted = re.search("[\u00a0“”‘’]", path.read_text(encoding="utf-8-sig"))
         mend = "Retype any curly quotation marks or no-break spaces as plain ones." * bool(pasted)
         raise InputError(f"This is not valid TOML: {error}.", file=path, mend=mend) from None
+    except (ValueError, RecursionError):
+        rule = "A number has too many digits, or lists are nested too deeply."
+        raise InputError(rule, file=path) from None
 
 
 def override(data: dict[str, Any], setting: str) -> None:
@@ -95,7 +98,7 @@ def toml_value(text: str) -> Any:
     """A value that is not TOML, such as `off`, is text."""
     try:
         return tomllib.loads(f"value = {text}")["value"]
-    except tomllib.TOMLDecodeError:
+    except (ValueError, RecursionError):
         return text.strip()
 
 

@@ -20,6 +20,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
+from cryptography.exceptions import UnsupportedAlgorithm
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
 
@@ -46,7 +47,7 @@ _KEY_MENDS = {
 
 
 class Site(Home):
-    ROLE = "site"
+    ROLE, NEEDED = "site", ("name", "anchors")
 
     def __init__(self, folder: Path, *, as_found: bool = False) -> None:
         """A ledger that was rolled back is made safe at once, unless it is wanted `as_found`."""
@@ -111,7 +112,7 @@ class Site(Home):
         path = self.folder / "keys" / f"{name}.pem"
         try:
             read_key(text := path.read_text())
-        except (FileNotFoundError, ValueError):
+        except (FileNotFoundError, ValueError, TypeError, UnsupportedAlgorithm):
             rule = "The key is missing or damaged."
             raise InputError(rule, file=path, mend=_KEY_MENDS[name]) from None
         return text

@@ -32,7 +32,7 @@ def split_address(address: str) -> tuple[str, int]:
 
 
 class Coordinator(Home):
-    ROLE = "server"
+    ROLE, NEEDED = "server", ("address",)
 
     def __init__(self, folder: Path) -> None:
         super().__init__(folder)
