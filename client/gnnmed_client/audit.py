@@ -84,7 +84,7 @@ def verify(lines: Iterable[str], heads: Collection[Head]) -> list[Entry]:
         try:
             entry = json.loads(text)
             placed, previous, _ = entry["number"], entry["previous"], entry["event"]
-        except (ValueError, KeyError, TypeError):
+        except (ValueError, KeyError, TypeError, RecursionError):
             raise Broken(f"Entry {number} cannot be read.") from None
         if placed != number:
             raise Broken(f"Entry {number} is missing or out of order.")

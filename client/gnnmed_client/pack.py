@@ -45,6 +45,13 @@ def verify(pack: Path, key: str) -> list[Entry]:
     except ValueError:
         mend = "Give the 64 digits that `gnnmed site status` shows at the site."
         raise InputError(f'"{key}" is not an audit key.', mend=mend) from None
+    try:
+        return _verified(pack, public)
+    except (LookupError, TypeError, ValueError, AttributeError, OverflowError):
+        raise Broken("The site signed an entry that gnnmed would not write.") from None
+
+
+def _verified(pack: Path, public: Ed25519PublicKey) -> list[Entry]:
     head = Head.verified((pack / "head.txt").read_bytes(), public)
     lines = (pack / "log.jsonl").read_text("utf-8", errors="replace").splitlines()
     entries = audit.verify(lines, [head])

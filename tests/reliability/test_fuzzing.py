@@ -16,6 +16,7 @@ from datetime import timedelta
 from pathlib import Path
 
 import pytest
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from flwr.app import Message
 from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
@@ -32,7 +33,7 @@ from gnnmed.readers.arrays import read_matrix
 from gnnmed.readers.tables import read_table
 from gnnmed.study import load_study
 from gnnmed_client import membership, pack
-from gnnmed_client.audit import Broken
+from gnnmed_client.audit import Broken, Head, hash_of
 from gnnmed_client.door import _load_tensors
 from gnnmed_client.peers import read_peers
 from gnnmed_client.site import Site
@@ -212,6 +213,18 @@ def test_audit_packs(tmp_path, name):
     folder = shutil.copytree(STORED / "pack", tmp_path / "pack")
     read = from_file(folder / name, lambda _: pack.verify(folder, key))
     fuzz((folder / name).read_bytes(), read, Broken)
+
+
+def test_audit_packs_that_a_dishonest_site_signed(tmp_path):
+    def verify(last):
+        (folder / "log.jsonl").write_bytes(b"\n".join([*lines[:-1], last]))
+        head = Head(len(lines), hash_of(last.decode(errors="replace")))
+        (folder / "head.txt").write_bytes(head.signed(key))
+        pack.verify(folder, key.public_key().public_bytes_raw().hex())
+
+    folder, key = shutil.copytree(STORED / "pack", tmp_path / "pack"), Ed25519PrivateKey.generate()
+    lines = (folder / "log.jsonl").read_bytes().splitlines()
+    fuzz(lines[-1], verify, (Broken, InputError))
 
 
 STUDY = b"""name = "fuzzed"
