@@ -6,7 +6,7 @@ import pytest
 import torch
 from safetensors.torch import save_file
 
-from gnnmed.agreement import parse_agreement
+from gnnmed.agreement import PROTOCOL, parse_agreement
 from gnnmed.chunks import load_chunk
 from gnnmed.errors import InputError
 from gnnmed.model_file import FORMAT, load_model
@@ -120,7 +120,9 @@ def test_a_study_that_arrives_never_runs_a_file(files_of, tmp_path):
     kind, files = f"{tmp_path}/code.py:Model", files_of("connectome")
     study = files.study("graph={kind='connectome', regions=12}").model_dump(mode="json")
     roster = {"one": "a" * 64, "two": "b" * 64}
-    text = json.dumps({"study": study | {"model": {"kind": kind}}, "roster": roster})
+    text = json.dumps(
+        {"protocol": PROTOCOL, "study": study | {"model": {"kind": kind}}, "roster": roster}
+    )
     for read in (
         lambda: parse_agreement(text, tmp_path),
         lambda: files.study(f"model.kind={kind}"),
@@ -179,7 +181,9 @@ def test_a_study_that_arrives_cannot_name_a_file_by_its_path(files_of, tmp_path)
     study = files_of("connectome").study()
     terms = study.model_dump(mode="json")
     terms["graph"]["atlas"] = str(study.graph.atlas.path)
-    text = json.dumps({"study": terms, "roster": {"one": "a" * 64, "two": "b" * 64}})
+    text = json.dumps(
+        {"protocol": PROTOCOL, "study": terms, "roster": {"one": "a" * 64, "two": "b" * 64}}
+    )
     about = {"format": FORMAT, "study": json.dumps(terms), "public": "[]", "sites": "[]"}
     save_file(Network(study).state_dict(), tmp_path / "model", about | {"guarantee": "{}"})
     for read in (lambda: parse_agreement(text, tmp_path), lambda: load_model(tmp_path / "model")):
