@@ -25,9 +25,10 @@ def sample_clusters(graphs: Data, most: int, weights: Iterable[Tensor]) -> Data:
     if int(graphs.ptr.diff().max()) <= most:
         return graphs
     random = seeded_by(weights)
-    places = graphs.pos.cpu() if "pos" in graphs else torch.arange(starts[-1]).float()[:, None]
+    everyone = torch.arange(starts[-1], device="cpu")
+    places = graphs.pos.cpu() if "pos" in graphs else everyone.float()[:, None]
     kept = [
-        _choose(torch.arange(first, last), places, most, _STRATA, random).sort().values
+        _choose(everyone[first:last], places, most, _STRATA, random).sort().values
         for first, last in itertools.pairwise(starts)
     ]
     nodes = torch.cat(kept).to(graphs.x.device)

@@ -2,9 +2,10 @@
 
 import copy
 import logging
+import os
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import nullcontext
+from contextlib import contextmanager, nullcontext
 from typing import ClassVar, TypeVar
 
 import torch
@@ -25,6 +26,18 @@ log = logging.getLogger("gnnmed.site")
 _CPU, _GPU = torch.device("cpu"), torch.device("cuda")
 _MOST_BUILT, _MOST_PREPARED = 1 << 28, 1 << 30
 """Bytes of graphs that a process holds between rounds. The rest is read again each time."""
+
+
+@contextmanager
+def _repeatable() -> Iterator[None]:
+    """A GPU may add in any order, and a model can magnify the rounding that follows from it."""
+    os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
+    before = torch.are_deterministic_algorithms_enabled()
+    torch.use_deterministic_algorithms(True)
+    try:
+        yield
+    finally:
+        torch.use_deterministic_algorithms(before)
 
 
 class _Shelf:
@@ -91,7 +104,7 @@ class Workbench:
         if self._gpu:
             try:
                 self._place(_GPU)
-                with torch.no_grad(), _GPU:
+                with torch.no_grad(), _GPU, _repeatable():
                     return [work(self._chunk(group, prepared, _GPU).select(chosen.to(_GPU)))]
             except Exception as error:  # It may be the GPU's fault, and must not cost a patient.
                 if not self._warned:

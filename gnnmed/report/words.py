@@ -19,6 +19,7 @@ _TITLES = {
     "brier": "Brier score",
     "c_index": "C-index",
     "mae": "Mean absolute error",
+    "nrmse": "Normalised root mean square error",
     "r2": "R²",
     "rmse": "Root mean square error",
     "set_size": "Mean set size",

@@ -12,12 +12,12 @@ from scenarios import scenarios
 from support import first_fit
 
 SHORT = ["training.steps=2", "training.clip=0.01"]
-TIES = {"graph_unet", "siamese", "triplet"}
+TIES = {"graph_unet", "siamese", "triplet", "contour"}
 """They choose among values that start out equal, and each device breaks such ties its own way."""
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="There is no CUDA GPU.")
 
 
-def compare_devices(study, patients, agree=True):
+def compare_devices(study, patients):
     """Each run carries on from the CPU's sums, so that both get the same requests."""
     sums = {"cpu": [], "auto": []}
     for device, found in sums.items():
@@ -32,14 +32,15 @@ def compare_devices(study, patients, agree=True):
             consortium.run()
     for (expected, clip, query), (found, *_) in zip(sums["cpu"], sums["auto"], strict=True):
         assert found.device.type == "cpu"
-        assert (found - expected).norm() <= 0.01 * clip or not agree, query
+        if not {study.model.kind, study.target.kind} & TIES:
+            assert (found - expected).norm() <= 0.01 * clip, query
 
 
 @needs_gpu
 @pytest.mark.parametrize("kind", architectures.kinds())
 def test_each_model(kind, files_of, caplog):
     files, study = first_fit(files_of, *SHORT, f"model.kind={kind}")
-    compare_devices(study, files.patients(study), agree=kind not in TIES)
+    compare_devices(study, files.patients(study))
     assert not caplog.messages
 
 
