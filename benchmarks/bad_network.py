@@ -128,9 +128,7 @@ def disturb(run, study):
     figures["seconds_to_go_on"] = round(advance(1) - healed, 1)
     run.finish(digest, 200)
 
-    assert len(run.noted("site3", "sent")) > before + 1, (
-        "site3 never came back."
-    )
+    assert len(run.noted("site3", "sent")) > before + 1, "site3 never came back."
     for site in SITES:
         run.check(site)
         assert run.ask(site, "budget")["reserved"]["epsilon"] == 3

@@ -9,6 +9,7 @@ from typer import Option
 
 from gnnmed.console import plain
 from gnnmed.errors import InputError
+from gnnmed.stopping import stoppable
 from gnnmed_client.commands.predict import DataFolder, ModelPath, SkipBroken, Sources
 
 app = typer.Typer()
@@ -21,6 +22,7 @@ class Method(StrEnum):
 
 
 @app.command()
+@stoppable()
 def adapt(
     model_file: ModelPath,
     sources: Sources,

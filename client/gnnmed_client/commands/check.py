@@ -10,6 +10,7 @@ from typer import Argument, Option
 from gnnmed.console import AsJson, facts, print_json, say
 from gnnmed.errors import InputError
 from gnnmed.files import write_whole
+from gnnmed.stopping import stoppable
 
 if TYPE_CHECKING:
     from gnnmed.checking import Findings
@@ -21,6 +22,7 @@ _NOTES_SHOWN = 10
 
 
 @app.command()
+@stoppable()
 def check(
     cohort: Annotated[Path, Argument(help="A cohort file, or a table to draft one from.")],
     study: Annotated[Path | None, Option(help="Build this study's graphs too.")] = None,

@@ -11,6 +11,7 @@ from typer import Argument, Option
 from gnnmed.console import plain
 from gnnmed.errors import InputError, nearest
 from gnnmed.files import write_whole
+from gnnmed.stopping import stoppable
 
 if TYPE_CHECKING:
     from gnnmed.predictor import Predictor
@@ -32,6 +33,7 @@ SkipBroken = Annotated[bool, Option("--skip-broken", help="Leave out files that 
 
 
 @app.command()
+@stoppable()
 def predict(
     model_file: ModelPath,
     sources: Sources,
@@ -76,6 +78,7 @@ def predict(
 
 
 @app.command()
+@stoppable()
 def explain(
     model_file: ModelPath,
     sources: Sources,
