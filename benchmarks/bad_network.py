@@ -101,7 +101,7 @@ class Apart(Tapped):
 
 def disturb(run, study):
     run.start(*SITES)
-    options = ["--set", "training.steps=40", "--set", f"consortium.deadline={DEADLINE}"]
+    options = ["--set", "training.steps=150", "--set", f"consortium.deadline={DEADLINE}"]
     digest = run.submit(study, *options)
     run.approve(digest)
     register = Coordinator(run.home(COORDINATOR)).register
@@ -111,24 +111,32 @@ def disturb(run, study):
         until(lambda: register.studies()[digest]["round"] >= goal, 150)
         return time.monotonic()
 
+    def returns(sites):
+        """Mend their cables. Gives how long each then takes to answer a new round."""
+        last, healed, back = register.studies()[digest]["round"], time.monotonic(), {}
+        for site in sites:
+            drop(site, LOSS_PERCENT)
+
+        def all_are_back():
+            for site in sites:
+                if site not in back and run.noted(site, "sent")[-1][0] > last:
+                    back[site] = round(time.monotonic() - healed, 1)
+            return len(back) == len(sites)
+
+        until(all_are_back, 150)
+        return back
+
     start = advance(5)
     figures = {"seconds_a_round": round((advance(5) - start) / 5, 2)}
     drop("site3", 100)
     advance(4)
-    drop("site3", LOSS_PERCENT)
-    before = len(run.noted("site3", "sent"))
-    advance(2)
+    figures["seconds_to_return"] = {"alone": returns(["site3"])}
     for site in SITES:
         drop(site, 100)
     time.sleep(2 * DEADLINE)
-    assert register.studies(live=True), "The study ended before the network healed."
-    for site in SITES:
-        drop(site, LOSS_PERCENT)
-    healed = time.monotonic()
-    figures["seconds_to_go_on"] = round(advance(1) - healed, 1)
+    figures["seconds_to_return"]["together"] = returns(SITES)
     run.finish(digest, 200)
 
-    assert len(run.noted("site3", "sent")) > before + 1, "site3 never came back."
     for site in SITES:
         run.check(site)
         assert run.ask(site, "budget")["reserved"]["epsilon"] == 3
