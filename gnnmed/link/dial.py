@@ -105,8 +105,8 @@ class Line:
                 raise Rebuffed(f"A message is oversized: the limit is {limit} MiB.") from None
             if code == grpc.StatusCode.UNIMPLEMENTED:
                 raise Rebuffed(
-                    f"The coordinator does not speak this site's protocol, {wire.SERVICE}. "
-                    "Both need the same version of gnnmed."
+                    f"The coordinator does not speak this site's protocol, {wire.SERVICE} "
+                    f"({details}). Both need the same version of gnnmed."
                 ) from None
             if "CERTIFICATE_VERIFY_FAILED" in details or "Verification Check failed" in details:
                 raise Rebuffed(
