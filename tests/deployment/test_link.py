@@ -98,7 +98,7 @@ def test_the_port_offers_four_calls_and_only_over_mutual_tls(run):
         assert not ask_news(site, line).offers
         with pytest.raises(Unreachable, match="no such file"):
             line.fetch(digest, "agreement")
-        with pytest.raises(Unreachable, match="not found"):
+        with pytest.raises(Unreachable, match="does not speak"):
             line._call("Submit", wire.Wanted(study=digest, item="model"), 10)
         with pytest.raises(Unreachable, match="misshapen"):
             line._call("Sync", wire.Wanted(study=digest, item="model"), 10)
