@@ -8,6 +8,7 @@ A round is a roll call and a release, with noise, masks, ledgers and the checkpo
 patients, so that the time is the federation's and not the model's.
 """
 
+import os
 import statistics
 import sys
 import tempfile
@@ -18,6 +19,8 @@ from pathlib import Path
 import psutil
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
+# The parties share this machine's cores, and idle threads that spin would starve the others.
+os.environ["OMP_NUM_THREADS"] = "1"
 
 from deployed import COORDINATOR, deployed, until
 from engines import Engine
