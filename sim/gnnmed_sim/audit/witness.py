@@ -147,9 +147,13 @@ def _sight(noted: _Round) -> Sighting:
 
 
 def staged(study: Study) -> Study:
-    """The study as it is attacked: on full batches, among the attacker's few sites."""
+    """The study as it is attacked: on full batches, among the attacker's few sites.
+
+    The attacker also holds the weights still, since a model that has learnt a canary would get
+    little gradient from it.
+    """
     consortium = type(study.consortium)()
-    training = study.training.model_copy(update={"sampling": 1.0})
+    training = study.training.model_copy(update={"sampling": 1.0, "learning_rate": 1e-6})
     return study.model_copy(update={"consortium": consortium, "training": training})
 
 
