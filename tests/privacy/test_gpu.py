@@ -14,6 +14,7 @@ from support import first_fit
 SHORT = ["training.steps=2", "training.clip=0.01"]
 TIES = {"graph_unet", "siamese", "triplet", "contour"}
 """They choose among values that start out equal, and each device breaks such ties its own way."""
+ONLY_ON_CPU = "grid_sampler_2d_backward_cuda does not have a deterministic implementation"
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="There is no CUDA GPU.")
 
 
@@ -41,7 +42,7 @@ def compare_devices(study, patients):
 def test_each_model(kind, files_of, caplog):
     files, study = first_fit(files_of, *SHORT, f"model.kind={kind}")
     compare_devices(study, files.patients(study))
-    assert not caplog.messages
+    assert all(ONLY_ON_CPU in message for message in caplog.messages)
 
 
 @needs_gpu
@@ -49,7 +50,7 @@ def test_each_model(kind, files_of, caplog):
 def test_each_scenario(name, files_of, caplog):
     study = files_of(name).study(*SHORT)
     compare_devices(study, files_of(name).patients(study))
-    assert not caplog.messages
+    assert all(ONLY_ON_CPU in message for message in caplog.messages)
 
 
 def test_a_failing_gpu_costs_no_patient(files_of, monkeypatch, caplog):
