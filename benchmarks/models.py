@@ -18,8 +18,8 @@ import torch
 from safetensors.torch import save_file
 from scipy.cluster.hierarchy import cut_tree, ward
 
-from gnnmed.files import write_whole
 from gnnmed.readers.arrays import read_matrix
+from gnnmed.storage.files import write_whole
 from gnnmed.study import load_study
 from gnnmed_sim.folds import all_predictions, run_fold, split_studies
 from gnnmed_sim.rehearsal import Rehearsal

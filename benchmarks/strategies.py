@@ -11,7 +11,7 @@ import logging
 import statistics
 from dataclasses import replace
 
-from gnnmed.partition import Partition
+from gnnmed.records.partition import Partition
 from gnnmed_sim.faults import NO_FAULTS, Faults
 from gnnmed_sim.folds import all_predictions, run_folds
 from inputs import QUICK, rehearse

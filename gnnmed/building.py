@@ -16,11 +16,11 @@ from gnnmed.cache import Cache, Cases, build_cases
 from gnnmed.cohort import Cohort
 from gnnmed.errors import InputError, InputErrors
 from gnnmed.extras import MissingExtra
-from gnnmed.labelling import person_tag, with_one_label
 from gnnmed.patients import Patient, save_graphs
-from gnnmed.progress import progress
-from gnnmed.record import Record
+from gnnmed.records.labelling import person_tag, with_one_label
+from gnnmed.records.record import Record
 from gnnmed.study import Study
+from gnnmed.terminal.progress import progress
 
 MOST_PATIENTS = 500_000
 

@@ -23,12 +23,12 @@ from torch import Tensor
 from torch_geometric.data import Data
 
 from gnnmed.errors import InputError
-from gnnmed.files import file_digest, write_whole
 from gnnmed.graphs.base import Builder, fingerprints
-from gnnmed.notes import collected_notes
 from gnnmed.options import parts_of
 from gnnmed.patients import packed, unpacked
-from gnnmed.record import Record
+from gnnmed.records.notes import collected_notes
+from gnnmed.records.record import Record
+from gnnmed.storage.files import file_digest, write_whole
 
 _FORMAT = 1
 _LIBRARIES = "edfio mne nibabel nilearn numpy pydicom scikit-image scipy torch wfdb"

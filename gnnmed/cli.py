@@ -8,8 +8,8 @@ from typing import Annotated
 
 import typer
 
-from gnnmed import catalogue
 from gnnmed.errors import InputError, StudyError
+from gnnmed.terminal import catalogue
 
 
 def command_group(package: str, *, name: str, help: str) -> typer.Typer:

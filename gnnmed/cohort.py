@@ -6,17 +6,17 @@ from typing import Any, Self, final
 
 from pydantic import field_validator, model_validator
 
-from gnnmed.columns import Column
-from gnnmed.entries import Join
 from gnnmed.errors import InputError, InputErrors
 from gnnmed.graphs.base import builders
 from gnnmed.options import Options, read_toml, refuse_unknown_keys, validate
-from gnnmed.partition import Partition
-from gnnmed.patterns import Pattern
 from gnnmed.readers.tables import Saved
-from gnnmed.record import Record
+from gnnmed.records.columns import Column
+from gnnmed.records.entries import Join
+from gnnmed.records.partition import Partition
+from gnnmed.records.patterns import Pattern
+from gnnmed.records.record import Record
+from gnnmed.records.survey import Survey
 from gnnmed.study import Study
-from gnnmed.survey import Survey
 
 
 class CohortFile(Saved):

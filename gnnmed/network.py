@@ -10,10 +10,10 @@ from torch_geometric.data import Data
 from gnnmed.adaptation.site import Site
 from gnnmed.chunks import Chunk, groups, load_chunk
 from gnnmed.clusters import sample_clusters
-from gnnmed.labelling import pooled
 from gnnmed.layers.weights import Weights
 from gnnmed.models.base import Model
 from gnnmed.patients import Patient
+from gnnmed.records.labelling import pooled
 from gnnmed.study import Study
 from gnnmed.uncertainty.ensemble import Ensemble
 

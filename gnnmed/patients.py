@@ -10,8 +10,8 @@ from safetensors.torch import load_file, save
 from torch import Tensor
 from torch_geometric.data import Data
 
-from gnnmed.files import write_whole
 from gnnmed.frames.base import Frame
+from gnnmed.storage.files import write_whole
 
 
 @dataclass(frozen=True)

@@ -19,18 +19,18 @@ import pandas as pd
 
 from gnnmed.adaptation.local import each_site
 from gnnmed.adaptation.site import ANY_SITE
-from gnnmed.assessment import Method
 from gnnmed.building import build_patients
 from gnnmed.cohort import Cohort, CohortFile, load_cohort
 from gnnmed.errors import InputError
 from gnnmed.estimates import Estimates, from_predictions
 from gnnmed.explanations.tables import Explanations, explain
-from gnnmed.model_file import load_model
 from gnnmed.patients import Patient
 from gnnmed.predictions import artefacts, predict
-from gnnmed.record import Record
+from gnnmed.records.record import Record
+from gnnmed.records.survey import Survey
+from gnnmed.sections.assessment import Method
+from gnnmed.storage.model_file import load_model
 from gnnmed.study import Study
-from gnnmed.survey import Survey
 from gnnmed.uncertainty.conformal import exact_threshold
 
 Source = str | os.PathLike[str]

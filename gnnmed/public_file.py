@@ -9,8 +9,8 @@ from typing import Any, Self
 from pydantic import Field, PrivateAttr, ValidationInfo, model_validator
 
 from gnnmed.errors import InputError
-from gnnmed.files import file_digest, write_whole
 from gnnmed.options import Options, parts_of
+from gnnmed.storage.files import file_digest, write_whole
 
 _PLAIN_NAME = r"^[^./\\\x00][^/\\:\x00]*$"
 

@@ -15,19 +15,19 @@ from pydantic import (
 )
 
 from gnnmed.adaptation.options import Adaptation
-from gnnmed.assessment import Evaluation, Explanation, Uncertainty
 from gnnmed.graphs.base import Builder, Layout, builders
-from gnnmed.inclusion import Criterion
 from gnnmed.models.base import Architecture, architectures
 from gnnmed.options import Options, override, read_toml, validate
 from gnnmed.patients import Patient
-from gnnmed.pretraining import Pretraining
+from gnnmed.sections.assessment import Evaluation, Explanation, Uncertainty
+from gnnmed.sections.inclusion import Criterion
+from gnnmed.sections.pretraining import Pretraining
+from gnnmed.sections.start import Start
+from gnnmed.sections.training import Training
+from gnnmed.sections.variables import Variable
 from gnnmed.splits import Part, Split
-from gnnmed.start import Start
 from gnnmed.strategies.base import Strategy, strategies
 from gnnmed.tasks.base import Task, tasks
-from gnnmed.training import Training
-from gnnmed.variables import Variable
 
 
 class Privacy(Options):

@@ -6,7 +6,7 @@ import torch
 
 from gnnmed.cache import build_cases
 from gnnmed.graphs.base import builders
-from gnnmed.record import Record
+from gnnmed.records.record import Record
 
 
 def builder(kind, **keys):

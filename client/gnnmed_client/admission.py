@@ -9,8 +9,8 @@ from gnnmed.building import Built, build_patients
 from gnnmed.cache import Cache
 from gnnmed.cohort import Cohort, load_cohort
 from gnnmed.errors import InputError, nearest
+from gnnmed.records.survey import EACH_ROW, Survey
 from gnnmed.study import Study
-from gnnmed.survey import EACH_ROW, Survey
 from gnnmed_client.approval import cost_of
 from gnnmed_client.site import Site
 

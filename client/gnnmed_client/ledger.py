@@ -17,12 +17,12 @@ from functools import reduce
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from gnnmed.console import moment
-from gnnmed.database import Database
 from gnnmed.errors import InputError
 from gnnmed.link.codes import Code, Refusal
 from gnnmed.readers.cells import fold
 from gnnmed.splits import row_digest
+from gnnmed.storage.database import Database
+from gnnmed.terminal.console import moment
 from gnnmed_client import audit
 from gnnmed_client.audit import Head, Totals, amount
 

@@ -11,7 +11,7 @@ import gnnmed
 from gnnmed.registry import plugins_in
 
 _OWN = ("app.py", "approval.py", "door.py", "ledger.py", "workbench.py")
-_ASIDE = {"cli.py", "commands", "console.py", "readers", "report"}
+_ASIDE = {"cli.py", "readers", "report", "terminal"}
 """Parts of the library that play no part between approved records and a reply."""
 _LIBRARIES = ("cryptography", "numpy", "opacus", "scipy", "torch", "torch-geometric")
 

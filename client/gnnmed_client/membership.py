@@ -14,10 +14,10 @@ from cryptography.exceptions import UnsupportedAlgorithm
 from cryptography.x509 import InvalidVersion
 
 from gnnmed.errors import InputError
-from gnnmed.files import write_whole
 from gnnmed.link import certificates, wire
 from gnnmed.link.dial import Barred, Line, Rebuffed, Unreachable
 from gnnmed.public_file import keep_public_file
+from gnnmed.storage.files import write_whole
 from gnnmed_client.audit import Head
 from gnnmed_client.site import Site
 

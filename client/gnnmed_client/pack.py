@@ -11,7 +11,7 @@ from pathlib import Path
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 
 from gnnmed.errors import InputError
-from gnnmed.files import file_digest, write_whole
+from gnnmed.storage.files import file_digest, write_whole
 from gnnmed_client import audit
 from gnnmed_client.audit import Broken, Entry, Head, Totals
 from gnnmed_client.site import Site

@@ -9,11 +9,11 @@ from contextlib import suppress
 from functools import partial
 
 from gnnmed.errors import InputError
-from gnnmed.files import write_whole
 from gnnmed.link import certificates, wire
 from gnnmed.link.codes import Code, Refusal
 from gnnmed.link.dial import Line, Unreachable
 from gnnmed.link.flower import from_bytes, new_context, take_identity, to_bytes
+from gnnmed.storage.files import write_whole
 from gnnmed_client import mechanism
 from gnnmed_client.app import ACTIONS, client_app
 from gnnmed_client.audit import Broken

@@ -2,12 +2,12 @@
 
 import textwrap
 
-from gnnmed.console import cell
 from gnnmed.plan import Allowance, Plan
 from gnnmed.public_file import public_files
 from gnnmed.registry import plugins_in
 from gnnmed.splits import PARTS
 from gnnmed.study import Study
+from gnnmed.terminal.console import cell
 from gnnmed_client.approval import cost_of
 from gnnmed_client.review import Review
 

@@ -24,13 +24,13 @@ from cryptography.exceptions import UnsupportedAlgorithm
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
 
-from gnnmed.console import pick
 from gnnmed.errors import InputError
-from gnnmed.files import write_whole
-from gnnmed.home import Home, locked
 from gnnmed.link import wire
 from gnnmed.link.certificates import key_text, read_key
 from gnnmed.options import read_toml
+from gnnmed.storage.files import write_whole
+from gnnmed.storage.home import Home, locked
+from gnnmed.terminal.console import pick
 from gnnmed_client.ledger import Ledger
 from gnnmed_client.peers import peers_digest, peers_text, read_peers
 from gnnmed_client.policy import Policy, default_policy_text, read_policy

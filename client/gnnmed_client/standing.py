@@ -3,9 +3,9 @@
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
-from gnnmed.console import moment
 from gnnmed.errors import InputError
 from gnnmed.link import certificates, wire
+from gnnmed.terminal.console import moment
 from gnnmed_client import mechanism
 from gnnmed_client.audit import Broken
 from gnnmed_client.ledger import Budget

@@ -5,11 +5,11 @@ from typing import Any
 from gnnmed import plugins
 from gnnmed.agreement import parse_agreement
 from gnnmed.errors import InputError
-from gnnmed.model_file import load_model
 from gnnmed.patients import Patient
 from gnnmed.plan import Plan
 from gnnmed.predictions import predict
 from gnnmed.report.page import render
+from gnnmed.storage.model_file import load_model
 from gnnmed.study import Study
 from gnnmed_client.approval import approved_patients
 from gnnmed_client.site import Site

@@ -17,7 +17,7 @@ from cryptography.hazmat.primitives.hashes import SHA256
 from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 
 from gnnmed.errors import InputError
-from gnnmed.files import write_whole
+from gnnmed.storage.files import write_whole
 from gnnmed_client import audit
 from gnnmed_client.audit import Broken, Entry, Head
 from gnnmed_client.ledger import Ledger

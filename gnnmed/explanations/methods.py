@@ -7,13 +7,13 @@ import torch
 from torch import Tensor
 from torch_geometric.data import Batch, Data
 
-from gnnmed.assessment import Method
 from gnnmed.explanations.attention import attention
 from gnnmed.explanations.gnnexplainer import gnnexplainer
 from gnnmed.explanations.grad_cam import grad_cam
 from gnnmed.explanations.integrated_gradients import integrated_gradients
 from gnnmed.explanations.probe import Attribution, Probe
 from gnnmed.network import Network
+from gnnmed.sections.assessment import Method
 
 
 class Explainer(NamedTuple):

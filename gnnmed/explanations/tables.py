@@ -9,7 +9,6 @@ import torch
 from torch_geometric.data import Data
 
 from gnnmed.adaptation.local import each_site
-from gnnmed.assessment import Method
 from gnnmed.chunks import load_chunk
 from gnnmed.errors import InputError, nearest
 from gnnmed.explanations.attention import NO_ATTENTION, attention_layers
@@ -17,8 +16,9 @@ from gnnmed.explanations.methods import METHODS, each_case
 from gnnmed.explanations.probe import Attribution, Probe, gradient_of
 from gnnmed.network import Network
 from gnnmed.patients import Patient
-from gnnmed.progress import progress
 from gnnmed.report.words import node_names
+from gnnmed.sections.assessment import Method
+from gnnmed.terminal.progress import progress
 
 _EFFORT = 4
 

@@ -15,9 +15,9 @@ from torch_geometric.data import Data
 
 from gnnmed.frames.base import Frame
 from gnnmed.options import Options
-from gnnmed.record import Record
+from gnnmed.records.record import Record
 from gnnmed.registry import Kind, Registry
-from gnnmed.variables import Variable
+from gnnmed.sections.variables import Variable
 
 
 @dataclass(frozen=True)

@@ -13,11 +13,11 @@ from gnnmed.errors import InputError
 from gnnmed.graphs.base import Builder, Layout, builders, fingerprints
 from gnnmed.graphs.connectivity import MEASURES, correlation, standard_scores
 from gnnmed.layers.adjacency import strongest
-from gnnmed.notes import note
 from gnnmed.public_file import PublicFile
 from gnnmed.readers.atlas import read_atlas
 from gnnmed.readers.bold import BoldReading, Regions, Run, runs
-from gnnmed.record import Record
+from gnnmed.records.notes import note
+from gnnmed.records.record import Record
 from gnnmed.signals.cleaning import Cleaning
 
 _MOST_VALUES = 1 << 26

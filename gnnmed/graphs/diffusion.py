@@ -20,11 +20,11 @@ from gnnmed.errors import InputError
 from gnnmed.frames.signal import SignalFrame
 from gnnmed.graphs.base import Layout, builders
 from gnnmed.graphs.scanned import Anatomical, check_nodes, file_name
-from gnnmed.notes import note
 from gnnmed.options import Options
 from gnnmed.readers.diffusion import read_scheme
 from gnnmed.readers.scans import read_label_map, read_scan
-from gnnmed.record import Record
+from gnnmed.records.notes import note
+from gnnmed.records.record import Record
 
 _FEATURES = 10
 

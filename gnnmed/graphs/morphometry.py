@@ -12,9 +12,9 @@ from torch_geometric.data import Data
 
 from gnnmed.graphs.base import Builder, Layout, builders
 from gnnmed.layers.adjacency import strongest
-from gnnmed.notes import note
-from gnnmed.record import Record
-from gnnmed.variables import Variable
+from gnnmed.records.notes import note
+from gnnmed.records.record import Record
+from gnnmed.sections.variables import Variable
 
 _DESIKAN = """bankssts caudalanteriorcingulate caudalmiddlefrontal cuneus entorhinal fusiform
 inferiorparietal inferiortemporal isthmuscingulate lateraloccipital lateralorbitofrontal lingual

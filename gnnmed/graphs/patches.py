@@ -16,7 +16,7 @@ from gnnmed.graphs.base import Layout, builders, fingerprints
 from gnnmed.graphs.scanned import Anatomical, Colour, file_name, read_image
 from gnnmed.options import Options
 from gnnmed.public_file import PublicFile
-from gnnmed.record import Record
+from gnnmed.records.record import Record
 
 
 @builders.register

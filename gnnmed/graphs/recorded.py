@@ -16,11 +16,11 @@ from torch_geometric.data import Data
 
 from gnnmed.errors import InputError, nearest
 from gnnmed.graphs.base import Builder
-from gnnmed.notes import note
 from gnnmed.readers.events import Event, event_files, read_events
 from gnnmed.readers.recordings.base import Recording, RecordingReading, Samples
 from gnnmed.readers.recordings.opening import open_recording, recording_files
-from gnnmed.record import Record
+from gnnmed.records.notes import note
+from gnnmed.records.record import Record
 from gnnmed.signals.channels import probe, report_absent, rises, to_microvolts
 from gnnmed.signals.electrodes import MONTAGES, ends
 from gnnmed.signals.epochs import Epochs

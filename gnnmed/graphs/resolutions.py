@@ -10,7 +10,7 @@ from torch_geometric.data import Data
 
 from gnnmed.graphs.base import Layout, builders
 from gnnmed.graphs.views import Views
-from gnnmed.record import Record
+from gnnmed.records.record import Record
 
 
 @builders.register

@@ -14,7 +14,7 @@ from gnnmed.errors import InputError
 from gnnmed.graphs.base import Builder
 from gnnmed.options import Options
 from gnnmed.readers.scans import picture, read_label_map, read_scan, scan_files
-from gnnmed.record import Record
+from gnnmed.records.record import Record
 
 LABELS = "labels"
 """The name of a record's label file."""

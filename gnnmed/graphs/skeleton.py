@@ -16,10 +16,10 @@ from torch_geometric.data import Data
 
 from gnnmed.errors import InputError, nearest
 from gnnmed.graphs.base import Builder, Layout, builders
-from gnnmed.notes import note
 from gnnmed.options import Options
 from gnnmed.readers.arrays import read_array
-from gnnmed.record import Record
+from gnnmed.records.notes import note
+from gnnmed.records.record import Record
 
 _SUMMARY_STEPS = 32
 _SUMMARIES = 5

@@ -25,7 +25,7 @@ from gnnmed.graphs.scanned import (
     read_image,
     working_grid,
 )
-from gnnmed.record import Record
+from gnnmed.records.record import Record
 
 
 class _Cut(Anatomical):

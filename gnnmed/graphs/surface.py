@@ -19,7 +19,7 @@ from gnnmed.graphs.base import Layout, builders
 from gnnmed.graphs.scanned import LABELS, Anatomical, check_nodes, file_name, read_mask
 from gnnmed.readers.scans import is_volume, read_label_map
 from gnnmed.readers.surfaces import read_mesh, read_vertex_labels, read_vertex_values
-from gnnmed.record import Record
+from gnnmed.records.record import Record
 
 _SMOOTHING = (2, 8)
 """Rounds of averaging over neighbours, for each blurred copy of the measures."""

@@ -10,8 +10,8 @@ from torch_geometric.data import Data
 
 from gnnmed.errors import nearest
 from gnnmed.graphs.base import Builder, Layout, builders
-from gnnmed.record import Record
-from gnnmed.variables import Variable
+from gnnmed.records.record import Record
+from gnnmed.sections.variables import Variable
 
 _REACH = 3.0
 """The ends of a declared range are taken to lie this many standard deviations from its middle."""

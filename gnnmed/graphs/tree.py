@@ -28,7 +28,7 @@ from gnnmed.graphs.scanned import (
     read_mask,
     working_grid,
 )
-from gnnmed.record import Record
+from gnnmed.records.record import Record
 
 
 @builders.register

@@ -25,7 +25,7 @@ from torch_geometric.data import Data
 
 from gnnmed.graphs.base import Builder, Layout, builders, fingerprints
 from gnnmed.options import Options
-from gnnmed.record import Record
+from gnnmed.records.record import Record
 
 _Name = Annotated[str, StringConstraints(pattern=r"^[A-Za-z][A-Za-z0-9_]*$")]
 _View = Annotated[SerializeAsAny[Builder], BeforeValidator(builders.parse)]

@@ -16,7 +16,7 @@ from torch.nn import functional
 
 from gnnmed.layers.adjacency import random_walk
 from gnnmed.patients import Patient
-from gnnmed.variables import Variable
+from gnnmed.sections.variables import Variable
 
 
 class Pair(NamedTuple):

@@ -9,8 +9,8 @@ from torch_geometric.data import Data
 
 from gnnmed.graphs.base import Layout
 from gnnmed.registry import Kind, Registry
+from gnnmed.sections.training import Recipe
 from gnnmed.tasks.base import Task
-from gnnmed.training import Recipe
 
 _FORMS = {
     "static": "static graphs of one size",

@@ -10,7 +10,7 @@ from gnnmed.graphs.base import Layout
 from gnnmed.layers.population import Pair
 from gnnmed.models.base import Model, architectures
 from gnnmed.models.population import MOST_GROUPS, Population, PopulationModel
-from gnnmed.training import Recipe
+from gnnmed.sections.training import Recipe
 from gnnmed.uncertainty.ensemble import Ensemble
 
 

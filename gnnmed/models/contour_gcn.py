@@ -16,9 +16,9 @@ from gnnmed.graphs.base import Layout
 from gnnmed.layers.grids import as_images, convolution
 from gnnmed.models.base import Model, architectures
 from gnnmed.models.sparse import SparseArchitecture, sparse_recipe
+from gnnmed.sections.training import Recipe
 from gnnmed.tasks.base import Task
 from gnnmed.tasks.contour import Contour
-from gnnmed.training import Recipe
 
 
 @architectures.register

@@ -20,7 +20,7 @@ from gnnmed.layers.attention import GraphAttention
 from gnnmed.layers.convolutions import Convolution, GCNConv
 from gnnmed.models.base import Architecture, Model, architectures
 from gnnmed.models.population import Population
-from gnnmed.training import Recipe
+from gnnmed.sections.training import Recipe
 
 _MOST_LABELS = 100
 _STEADY_RATE = 0.3

@@ -6,7 +6,7 @@ from torch_geometric.data import Data
 from gnnmed.graphs.base import Layout
 from gnnmed.layers.flatten import Flatten
 from gnnmed.models.base import Architecture, Model, architectures
-from gnnmed.training import Recipe
+from gnnmed.sections.training import Recipe
 
 
 class LinearModel(Model):

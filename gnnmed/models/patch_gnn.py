@@ -16,7 +16,7 @@ from gnnmed.layers.adjacency import mean_operator
 from gnnmed.layers.pooling import AttentionPooling
 from gnnmed.layers.weights import Weights
 from gnnmed.models.base import Architecture, Model, architectures
-from gnnmed.training import Recipe
+from gnnmed.sections.training import Recipe
 
 _DIRECT = 4.0
 """The gain of the linear path, for features of unit norm."""

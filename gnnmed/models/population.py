@@ -29,7 +29,7 @@ from gnnmed.layers.population import (
 )
 from gnnmed.models.base import Architecture, Model, architectures
 from gnnmed.models.linear import Linear
-from gnnmed.training import Recipe
+from gnnmed.sections.training import Recipe
 
 MOST_GROUPS = 256
 _SKETCH = 128

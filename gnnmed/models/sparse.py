@@ -15,7 +15,7 @@ from gnnmed.layers.sparse import operator
 from gnnmed.layers.sparse_attention import SparseAttention
 from gnnmed.models.base import Architecture, Model
 from gnnmed.models.stacked import Stacked
-from gnnmed.training import Recipe
+from gnnmed.sections.training import Recipe
 
 
 def sparse_recipe(layout: Layout, signal: float) -> Recipe:

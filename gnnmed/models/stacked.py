@@ -12,7 +12,7 @@ from gnnmed.graphs.base import Layout
 from gnnmed.layers.convolutions import Convolution
 from gnnmed.layers.readout import GAIN, READOUTS, ReadoutKind, with_master
 from gnnmed.models.base import Architecture, Model
-from gnnmed.training import Recipe
+from gnnmed.sections.training import Recipe
 
 
 class Deep(Architecture):

@@ -12,8 +12,8 @@ from gnnmed.layers.convolutions import Convolution, GCNConv
 from gnnmed.layers.weights import Weights
 from gnnmed.models.base import Architecture, Model, architectures
 from gnnmed.models.stacked import Stack, Stacked
+from gnnmed.sections.training import Recipe
 from gnnmed.tasks.base import Task
-from gnnmed.training import Recipe
 
 _PACE = 2.0
 """How much faster the template moves than the other weights. It has further to go."""

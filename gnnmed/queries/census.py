@@ -16,9 +16,9 @@ from torch.nn.functional import one_hot
 from gnnmed.chunks import Chunk
 from gnnmed.privacy.clipping import Vectors
 from gnnmed.queries.base import Claim, Query, Total
+from gnnmed.sections.variables import Variable
 from gnnmed.splits import PARTS
 from gnnmed.study import Study
-from gnnmed.variables import Variable
 
 _BANDS = 4
 

@@ -12,14 +12,14 @@ from numpy.typing import NDArray
 from pydantic import ConfigDict, Field
 
 from gnnmed.errors import InputError, nearest
-from gnnmed.notes import note
 from gnnmed.options import Options
 from gnnmed.readers import bids
 from gnnmed.readers.arrays import read_matrix
 from gnnmed.readers.atlas import Atlas, region_series
 from gnnmed.readers.cells import fold
 from gnnmed.readers.nifti import open_image
-from gnnmed.record import Record
+from gnnmed.records.notes import note
+from gnnmed.records.record import Record
 
 _SECONDS = {"sec": 1.0, "msec": 1e-3, "usec": 1e-6}
 

@@ -4,8 +4,8 @@ import json
 from pathlib import Path
 from typing import Any
 
-from gnnmed.files import write_whole
 from gnnmed.report.page import render
+from gnnmed.storage.files import write_whole
 from gnnmed.study import Study
 
 

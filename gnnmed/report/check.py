@@ -11,13 +11,13 @@ from matplotlib.figure import Figure
 from torch import Tensor
 from torch_geometric.data import Data
 
-from gnnmed.checking import Findings
 from gnnmed.chunks import load_chunk
 from gnnmed.graphs.base import Layout
 from gnnmed.layers.population import Phenotypes
 from gnnmed.models.population import Population
 from gnnmed.patients import Patient
 from gnnmed.readers.cells import NUMBER, fold
+from gnnmed.records.checking import Findings
 from gnnmed.report.drawing import BLUE, COLOURS, FAINT, INK, as_svg, blank_chart, label
 from gnnmed.report.page import render
 from gnnmed.study import Study

@@ -12,15 +12,15 @@ import numpy as np
 from gnnmed.estimates import values_of
 from gnnmed.explanations.biomarkers import FALSE_ALARM
 from gnnmed.explanations.methods import METHODS
-from gnnmed.files import write_whole
 from gnnmed.plan import Plan
 from gnnmed.report import figures, words
 from gnnmed.report.brain import brain_figure
 from gnnmed.report.page import render
 from gnnmed.report.readings import Reading, Released, biomarkers, released_reading
 from gnnmed.splits import PARTS
-from gnnmed.stopping import uninterrupted
+from gnnmed.storage.files import write_whole
 from gnnmed.study import Study
+from gnnmed.terminal.stopping import uninterrupted
 
 MOST_ROWS = 60
 """Of sites in a figure. Tables have them all."""

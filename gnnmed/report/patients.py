@@ -7,7 +7,6 @@ from typing import Any
 
 import pandas as pd
 
-from gnnmed.assessment import Method
 from gnnmed.estimates import Estimates
 from gnnmed.explanations.methods import METHODS
 from gnnmed.explanations.tables import Explanations
@@ -18,6 +17,7 @@ from gnnmed.report.figures import ranking_figure
 from gnnmed.report.page import render
 from gnnmed.report.spreadsheet import csv_text
 from gnnmed.report.words import node_names
+from gnnmed.sections.assessment import Method
 
 _MOST_ROWS, _MOST_DRAWN, _MARKED, _LINES = 500, 20, 8, 15
 

@@ -6,8 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gnnmed.errors import InputError
-from gnnmed.notes import note
 from gnnmed.readers.recordings.base import UNITS, Recording, RecordingReading, Samples
+from gnnmed.records.notes import note
 from gnnmed.signals.montage import derive
 
 _PROBES = 12

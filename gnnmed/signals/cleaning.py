@@ -13,9 +13,9 @@ from numpy.typing import NDArray
 from pydantic import Field, model_validator
 
 from gnnmed.errors import InputError, nearest
-from gnnmed.notes import note
 from gnnmed.options import Options
 from gnnmed.readers.arrays import read_matrix
+from gnnmed.records.notes import note
 
 Series = NDArray[np.float64]
 

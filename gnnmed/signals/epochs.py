@@ -8,9 +8,9 @@ from numpy.typing import NDArray
 from pydantic import ConfigDict, Field, model_validator
 
 from gnnmed.errors import InputError
-from gnnmed.notes import note
 from gnnmed.options import Options
 from gnnmed.readers.events import Event
+from gnnmed.records.notes import note
 
 Times = NDArray[np.float64]
 

@@ -10,9 +10,9 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
+from gnnmed.sections.training import Recipe
 from gnnmed.strategies.averaging import FedAvg
 from gnnmed.strategies.base import strategies
-from gnnmed.training import Recipe
 
 
 @strategies.register

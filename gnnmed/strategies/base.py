@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from gnnmed.registry import Kind, Registry
-from gnnmed.training import Recipe
+from gnnmed.sections.training import Recipe
 
 
 class Updates(NamedTuple):

@@ -8,7 +8,7 @@ from torch import Tensor
 from torch_geometric.data import Data
 
 from gnnmed.graphs.base import Layout
-from gnnmed.record import Record
+from gnnmed.records.record import Record
 from gnnmed.registry import Kind, Registry
 
 if TYPE_CHECKING:

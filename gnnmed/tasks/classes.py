@@ -11,7 +11,7 @@ from torch_geometric.data import Data
 
 from gnnmed.errors import nearest
 from gnnmed.readers.cells import fold
-from gnnmed.record import Record
+from gnnmed.records.record import Record
 from gnnmed.tasks.base import Task, tasks
 from gnnmed.tasks.curves import Curve
 from gnnmed.tasks.histograms import Array, bumps, counts_of, fluctuation, settled

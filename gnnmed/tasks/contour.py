@@ -17,7 +17,7 @@ from gnnmed.extras import require
 from gnnmed.frames.base import LabelFrame, LabelMap
 from gnnmed.frames.grid import GridFrame
 from gnnmed.graphs.base import Layout
-from gnnmed.record import Record
+from gnnmed.records.record import Record
 from gnnmed.tasks.base import tasks
 from gnnmed.tasks.segmentation import Segmentation, relabel
 

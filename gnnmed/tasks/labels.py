@@ -12,7 +12,7 @@ from torch.nn import functional
 from torch_geometric.data import Data
 
 from gnnmed.readers.cells import NOT_AVAILABLE, fold
-from gnnmed.record import Record
+from gnnmed.records.record import Record
 from gnnmed.tasks.base import Task, tasks
 from gnnmed.tasks.curves import Curve
 from gnnmed.tasks.histograms import Array, bumps, counts_of, fluctuation, settled

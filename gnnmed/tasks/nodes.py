@@ -11,7 +11,7 @@ from torch_geometric.data import Data
 from gnnmed.frames.base import Frame
 from gnnmed.graphs.base import Layout
 from gnnmed.layers.pooling import by_case
-from gnnmed.record import Record
+from gnnmed.records.record import Record
 from gnnmed.tasks.base import Task
 from gnnmed.tasks.measures import share
 

@@ -15,7 +15,7 @@ from gnnmed.frames.base import LabelFrame, LabelMap
 from gnnmed.frames.grid import GridFrame
 from gnnmed.graphs.base import Layout
 from gnnmed.layers.pooling import by_case
-from gnnmed.record import Record
+from gnnmed.records.record import Record
 from gnnmed.tasks.base import tasks
 from gnnmed.tasks.nodes import FrameTask, column_means, read_shares, tally_shares, with_frames
 

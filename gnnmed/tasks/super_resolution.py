@@ -14,7 +14,7 @@ from torch.nn import functional
 from torch_geometric.data import Data
 
 from gnnmed.graphs.base import Layout
-from gnnmed.record import Record
+from gnnmed.records.record import Record
 from gnnmed.tasks.base import Task, tasks
 from gnnmed.tasks.measures import mean_of_known, share
 

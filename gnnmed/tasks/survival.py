@@ -17,7 +17,7 @@ from torch import Tensor
 from torch.nn import functional
 from torch_geometric.data import Data
 
-from gnnmed.record import Record
+from gnnmed.records.record import Record
 from gnnmed.tasks.base import Chart, Task, tasks
 from gnnmed.tasks.concordance import binned_concordance, concordance
 from gnnmed.tasks.histograms import Array, bumps, counts_of, fluctuation, settled

@@ -12,7 +12,7 @@ from gnnmed.adaptation.profiles import case_mix, read_profile, shift_map, togeth
 from gnnmed.network import Network
 from gnnmed.queries.covariate_effects import CovariateEffects
 from gnnmed.queries.site_figures import SiteFigure, SiteMeans, SiteProfile, SiteSpreads, SiteStates
-from gnnmed.start import Start
+from gnnmed.sections.start import Start
 from gnnmed_server.federation import Federation, RoundLost
 
 _REFRESHES = 3

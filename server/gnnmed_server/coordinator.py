@@ -14,11 +14,11 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Self
 
-from gnnmed.console import pick
 from gnnmed.errors import InputError, nearest
-from gnnmed.files import write_whole
-from gnnmed.home import Home
 from gnnmed.link import certificates, wire
+from gnnmed.storage.files import write_whole
+from gnnmed.storage.home import Home
+from gnnmed.terminal.console import pick
 from gnnmed_server.register import Register
 
 _ADDRESS = re.compile(r"([A-Za-z0-9]([A-Za-z0-9.-]*[A-Za-z0-9])?|\[[0-9a-fA-F:]+\]):(\d{1,5})")

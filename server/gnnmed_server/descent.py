@@ -10,11 +10,11 @@ from torch import Tensor
 
 from gnnmed.errors import StudyError
 from gnnmed.network import Network
-from gnnmed.pretraining import keeping_readout
 from gnnmed.queries.gradient import Gradient
 from gnnmed.queries.pretext import PretextGradient
+from gnnmed.sections.pretraining import keeping_readout
+from gnnmed.sections.training import Recipe
 from gnnmed.strategies.base import Updates
-from gnnmed.training import Recipe
 from gnnmed_server.adaptation import refresh_states
 from gnnmed_server.federation import Federation, RoundLost
 

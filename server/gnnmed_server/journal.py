@@ -14,9 +14,9 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 
 from gnnmed.errors import StudyError
-from gnnmed.files import write_whole
 from gnnmed.link.protocol import Request, Terms
 from gnnmed.queries.base import Total
+from gnnmed.storage.files import write_whole
 
 _FORMAT = "gnnmed-round-1"
 

@@ -9,9 +9,9 @@ import logging
 import time
 from typing import Any
 
-from gnnmed.console import plain
-from gnnmed.database import Database
 from gnnmed.link import wire
+from gnnmed.storage.database import Database
+from gnnmed.terminal.console import plain
 
 log = logging.getLogger("gnnmed.coordinator")
 

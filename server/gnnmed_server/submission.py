@@ -7,12 +7,12 @@ from collections.abc import Sequence
 
 from gnnmed.agreement import Agreement, parse_agreement
 from gnnmed.errors import InputError, nearest
-from gnnmed.files import write_whole
 from gnnmed.link import wire
 from gnnmed.network import Network
 from gnnmed.options import validate
 from gnnmed.plan import Plan
 from gnnmed.public_file import keep_public_file, public_files
+from gnnmed.storage.files import write_whole
 from gnnmed.study import Study
 from gnnmed_server.coordinator import Coordinator
 

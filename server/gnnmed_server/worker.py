@@ -11,14 +11,14 @@ from pathlib import Path
 from flwr.app import Context
 from flwr.serverapp import Grid
 
-from gnnmed.console import log_to_stderr
 from gnnmed.errors import InputError, StudyError
-from gnnmed.files import write_whole
-from gnnmed.home import locked
 from gnnmed.link.flower import new_context
 from gnnmed.link.grid import LinkGrid
 from gnnmed.link.relay import Relay
-from gnnmed.model_file import SavedModel, guarantee, model_bytes
+from gnnmed.storage.files import write_whole
+from gnnmed.storage.home import locked
+from gnnmed.storage.model_file import SavedModel, guarantee, model_bytes
+from gnnmed.terminal.console import log_to_stderr
 from gnnmed_server.app import server_app
 from gnnmed_server.attendance import Watch
 from gnnmed_server.coordinator import Coordinator

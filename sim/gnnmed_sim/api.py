@@ -1,7 +1,7 @@
 """The simulator from Python. `docs/tutorial.md` goes through it."""
 
 from gnnmed.errors import InputError, StudyError
-from gnnmed.partition import Partition
+from gnnmed.records.partition import Partition
 from gnnmed_sim.audit.verdict import Audit, audit
 from gnnmed_sim.experiment import Findings, Method, comparison_methods, experiment, sweep_methods
 from gnnmed_sim.faults import Faults

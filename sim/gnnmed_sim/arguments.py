@@ -66,7 +66,7 @@ def chosen_rehearsal(
     skip_broken: bool,
     cache: Path | None = None,
 ) -> "Rehearsal":
-    from gnnmed.partition import Partition
+    from gnnmed.records.partition import Partition
     from gnnmed_sim.rehearsal import Rehearsal
 
     return Rehearsal(

@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from gnnmed.console import listing
 from gnnmed.report.census import write_census
+from gnnmed.terminal.console import listing
 from gnnmed_sim.consortium import Consortium
 from gnnmed_sim.rehearsal import Rehearsal
 

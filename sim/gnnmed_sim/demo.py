@@ -5,7 +5,7 @@ from pathlib import Path
 
 import typer
 
-from gnnmed.stopping import stoppable
+from gnnmed.terminal.stopping import stoppable
 from gnnmed_sim.arguments import Out
 
 app = typer.Typer()

@@ -15,9 +15,9 @@ from typing import Any
 import pandas as pd
 
 from gnnmed.errors import InputError
-from gnnmed.files import file_digest, write_whole
-from gnnmed.progress import progress
+from gnnmed.storage.files import file_digest, write_whole
 from gnnmed.study import Study
+from gnnmed.terminal.progress import progress
 from gnnmed_sim.faults import NO_FAULTS, Faults
 from gnnmed_sim.folds import Folds, split_studies
 from gnnmed_sim.paired import paired_table

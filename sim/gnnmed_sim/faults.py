@@ -17,12 +17,12 @@ from safetensors.torch import save
 from torch import Tensor
 
 from gnnmed.errors import InputError
-from gnnmed.files import write_whole
 from gnnmed.link.protocol import Terms
 from gnnmed.options import Options
 from gnnmed.patients import Patient
 from gnnmed.queries.base import Claim, Query
 from gnnmed.queries.gradient import Gradient
+from gnnmed.storage.files import write_whole
 from gnnmed.study import Study
 from gnnmed_client.approval import OpenStudy
 from gnnmed_client.door import Door

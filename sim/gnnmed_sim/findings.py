@@ -8,12 +8,12 @@ import pandas as pd
 from matplotlib.figure import Figure
 from matplotlib.ticker import NullLocator, ScalarFormatter
 
-from gnnmed.files import write_whole
 from gnnmed.report import words
 from gnnmed.report.drawing import BLUE, COLOURS, FAINT, as_svg, blank_chart, label
 from gnnmed.report.page import render
 from gnnmed.report.spreadsheet import csv_text
-from gnnmed.stopping import uninterrupted
+from gnnmed.storage.files import write_whole
+from gnnmed.terminal.stopping import uninterrupted
 from gnnmed_sim.experiment import Findings
 
 CAUTION = (

@@ -11,8 +11,8 @@ from gnnmed.adaptation.local import adapted
 from gnnmed.errors import InputError
 from gnnmed.patients import Patient
 from gnnmed.predictions import predict, predict_locally
-from gnnmed.progress import progress
 from gnnmed.study import Study
+from gnnmed.terminal.progress import progress
 from gnnmed_server.procedure import Outcome
 from gnnmed_sim.faults import NO_FAULTS, Faults, troubled_consortium
 from gnnmed_sim.meter import Traffic

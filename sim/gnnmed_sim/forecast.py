@@ -19,9 +19,9 @@ from torch_geometric.data import Data
 
 from gnnmed.options import Options, validate
 from gnnmed.patients import Patient, save_graphs
-from gnnmed.progress import progress
 from gnnmed.study import Study
 from gnnmed.tasks.measures import exact_auc
+from gnnmed.terminal.progress import progress
 from gnnmed_sim.consortium import Consortium
 
 _UNSEEN = 4000

@@ -6,13 +6,13 @@ from pathlib import Path
 from typing import Any
 
 from gnnmed.adaptation.local import adapted
-from gnnmed.files import drafting, write_whole
-from gnnmed.model_file import SavedModel, guarantee, model_bytes
 from gnnmed.predictions import artefacts
 from gnnmed.report.evidence import report_files, write_files
 from gnnmed.report.patients import case_name
 from gnnmed.report.spreadsheet import csv_text
-from gnnmed.stopping import uninterrupted
+from gnnmed.storage.files import drafting, write_whole
+from gnnmed.storage.model_file import SavedModel, guarantee, model_bytes
+from gnnmed.terminal.stopping import uninterrupted
 from gnnmed_sim.audit.verdict import Audit
 from gnnmed_sim.folds import all_predictions
 from gnnmed_sim.results import evidence_of

@@ -10,8 +10,8 @@ from torch import Tensor
 
 from gnnmed.chunks import load_chunk
 from gnnmed.errors import InputError
-from gnnmed.partition import Partition
 from gnnmed.patients import Patient
+from gnnmed.records.partition import Partition
 
 Sites = NDArray[np.int64]
 

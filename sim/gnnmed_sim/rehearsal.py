@@ -8,7 +8,7 @@ from typing import Any, Self
 
 from gnnmed.building import Built
 from gnnmed.cache import Cache
-from gnnmed.partition import Partition
+from gnnmed.records.partition import Partition
 from gnnmed.study import Study, load_study
 from gnnmed_sim.faults import NO_FAULTS, Faults
 from gnnmed_sim.folds import Folds

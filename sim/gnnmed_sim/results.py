@@ -7,10 +7,10 @@ import pandas as pd
 
 from gnnmed.adaptation.local import exact_shift
 from gnnmed.estimates import Estimates, values_of
-from gnnmed.model_file import guarantee
 from gnnmed.queries.evaluation import SiteEvaluation
 from gnnmed.report.evidence import Evidence, released_results
 from gnnmed.report.readings import Released, exact_reading, pooled_reading
+from gnnmed.storage.model_file import guarantee
 from gnnmed.study import Study
 from gnnmed_sim.folds import Fold, all_predictions
 from gnnmed_sim.simulation import Simulation

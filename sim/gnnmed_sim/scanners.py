@@ -8,9 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gnnmed.cohort import Cohort
-from gnnmed.partition import Partition
+from gnnmed.records.partition import Partition
+from gnnmed.records.survey import Survey
 from gnnmed.study import Study
-from gnnmed.survey import Survey
 
 
 @dataclass(frozen=True)

@@ -6,15 +6,15 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from gnnmed.assessment import Evaluation, Explanation
 from gnnmed.building import Built, build_patients
 from gnnmed.cache import Cache
 from gnnmed.cohort import load_cohort
 from gnnmed.errors import InputError
 from gnnmed.models.base import architectures
-from gnnmed.partition import Partition
+from gnnmed.records.partition import Partition
+from gnnmed.sections.assessment import Evaluation, Explanation
+from gnnmed.sections.training import Training
 from gnnmed.study import Study
-from gnnmed.training import Training
 from gnnmed_sim.faults import NO_FAULTS, Faults
 from gnnmed_sim.folds import Fold, Folds, run_folds
 from gnnmed_sim.partitions import partition

@@ -15,9 +15,9 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field, model_validator
 
-from gnnmed.files import drafting
 from gnnmed.options import Options
-from gnnmed.progress import progress
+from gnnmed.storage.files import drafting
+from gnnmed.terminal.progress import progress
 
 _NETWORKS = 5
 _VOXEL_MM = 6.0

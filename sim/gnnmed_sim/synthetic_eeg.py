@@ -14,10 +14,10 @@ from numpy.typing import NDArray
 from pydantic import Field
 
 from gnnmed.extras import require
-from gnnmed.files import drafting
 from gnnmed.options import Options
-from gnnmed.progress import progress
 from gnnmed.signals.electrodes import MONTAGES, position
+from gnnmed.storage.files import drafting
+from gnnmed.terminal.progress import progress
 
 _CHANNELS = MONTAGES["10-20"].split()
 _OLD_NAMES = {"T7": "T3", "T8": "T4", "P7": "T5", "P8": "T6"}

@@ -16,7 +16,7 @@ import torch
 
 from gnnmed.errors import InputError, StudyError
 from gnnmed.extras import require
-from gnnmed.stopping import scratch_folder, uninterrupted
+from gnnmed.terminal.stopping import scratch_folder, uninterrupted
 from gnnmed_sim.trials import Trial, run_trial
 
 Finished = tuple[str, dict[str, Any]]

@@ -11,10 +11,10 @@ from gnnmed.adaptation.figures import anchored, kept
 from gnnmed.adaptation.local import adapted, each_site
 from gnnmed.chunks import load_chunk
 from gnnmed.errors import InputError
-from gnnmed.model_file import SavedModel, guarantee, load_model, save_model
 from gnnmed.network import Network
 from gnnmed.patients import by_site
 from gnnmed.predictions import predict
+from gnnmed.storage.model_file import SavedModel, guarantee, load_model, save_model
 from gnnmed_sim.consortium import Consortium
 from gnnmed_sim.faults import Faults
 from gnnmed_sim.folds import all_predictions, run_fold, run_folds

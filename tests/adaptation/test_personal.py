@@ -7,9 +7,9 @@ import torch
 from adaptation_support import OFF, rewritten
 from gnnmed.adaptation.personal import fine_tune, mixture
 from gnnmed.errors import InputError
-from gnnmed.model_file import SavedModel, guarantee, load_model, save_model
 from gnnmed.patients import by_site
 from gnnmed.predictions import predict
+from gnnmed.storage.model_file import SavedModel, guarantee, load_model, save_model
 from gnnmed_sim.folds import run_fold
 from support import command
 

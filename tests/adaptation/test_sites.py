@@ -10,10 +10,10 @@ from adaptation_support import OFF, rewritten
 from gnnmed.adaptation.local import exact_shift
 from gnnmed.agreement import parse_agreement
 from gnnmed.errors import InputError
-from gnnmed.model_file import SavedModel, guarantee, load_model, save_model
 from gnnmed.patients import by_site
 from gnnmed.plan import Plan
 from gnnmed.public_file import keep_public_file, public_files
+from gnnmed.storage.model_file import SavedModel, guarantee, load_model, save_model
 from gnnmed.study import load_study
 from gnnmed_sim.consortium import Consortium
 from gnnmed_sim.folds import run_fold, run_folds

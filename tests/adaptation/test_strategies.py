@@ -12,10 +12,10 @@ from gnnmed.errors import InputError
 from gnnmed.link.flower import stamp
 from gnnmed.plan import Plan
 from gnnmed.queries.gradient import Gradient
+from gnnmed.sections.training import Recipe
 from gnnmed.strategies.adaptive import FedYogi
 from gnnmed.strategies.base import Updates, strategies
 from gnnmed.strategies.robust import Median, TrimmedMean
-from gnnmed.training import Recipe
 from gnnmed_sim.faults import Faults
 from gnnmed_sim.folds import run_fold
 from support import ROOT, auc, command, random_network

@@ -11,9 +11,9 @@ from gnnmed.errors import InputError
 from gnnmed.graphs.base import Layout
 from gnnmed.layers.sparse import operator
 from gnnmed.layers.sparse_attention import SparseAttention
-from gnnmed.model_file import load_model
 from gnnmed.models.sparse import SparseGCN, SparseSAGE, with_operator
 from gnnmed.predictions import predict
+from gnnmed.storage.model_file import load_model
 from gnnmed_sim.folds import run_fold
 from gnnmed_sim.simulation import baseline_study
 from scenarios import anatomy, volumes

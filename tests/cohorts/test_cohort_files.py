@@ -6,8 +6,8 @@ import pytest
 from gnnmed.cohort import Cohort, CohortFile
 from gnnmed.errors import InputError
 from gnnmed.options import Options, read_toml, validate
+from gnnmed.records.survey import Survey
 from gnnmed.splits import Split
-from gnnmed.survey import Survey
 from support import real_data
 
 

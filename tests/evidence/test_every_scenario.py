@@ -5,8 +5,8 @@ from xml.etree import ElementTree
 
 import pandas as pd
 
-from gnnmed.model_file import SavedModel, guarantee, save_model
 from gnnmed.report.evidence import write_report
+from gnnmed.storage.model_file import SavedModel, guarantee, save_model
 from gnnmed_sim.consortium import Consortium
 from scenarios import scenarios
 from support import command

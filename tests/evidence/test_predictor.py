@@ -9,8 +9,8 @@ import pytest
 from safetensors import safe_open
 from safetensors.torch import save_file
 
-from gnnmed.model_file import SavedModel, guarantee, save_model
 from gnnmed.predictor import Predictor
+from gnnmed.storage.model_file import SavedModel, guarantee, save_model
 from gnnmed_sim.folds import run_fold
 from gnnmed_sim.simulation import without_extras
 from support import command

@@ -6,8 +6,8 @@ from xml.etree import ElementTree
 
 import pytest
 
-from gnnmed.model_file import guarantee
 from gnnmed.report.evidence import write_report
+from gnnmed.storage.model_file import guarantee
 
 HOSTILE = '<img src=x onerror="alert(1)">$x$\x07' + "W" * 80
 QUIET = [

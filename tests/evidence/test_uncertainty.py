@@ -5,7 +5,6 @@ import pytest
 import torch
 from torch_geometric.data import Data
 
-from gnnmed.assessment import Uncertainty
 from gnnmed.chunks import Chunk, load_chunk
 from gnnmed.errors import InputError
 from gnnmed.models.base import architectures
@@ -17,6 +16,7 @@ from gnnmed.queries.base import Total
 from gnnmed.queries.calibration import Calibration
 from gnnmed.queries.familiarity import Familiarity
 from gnnmed.queries.temperature import Temperature
+from gnnmed.sections.assessment import Uncertainty
 from gnnmed.uncertainty.conformal import exact_threshold
 from gnnmed.uncertainty.distance import distance, unfamiliar
 from gnnmed_sim.folds import run_fold

@@ -18,8 +18,8 @@ from gnnmed.cohort import load_cohort
 from gnnmed.errors import InputError, StudyError
 from gnnmed.link import wire
 from gnnmed.link.dial import Line, Rebuffed
-from gnnmed.model_file import load_model
 from gnnmed.predictions import predict
+from gnnmed.storage.model_file import load_model
 from gnnmed_client import audit, pack
 from gnnmed_client.ledger import Approval, Budget, Ledger
 from gnnmed_client.site import Site

@@ -16,8 +16,8 @@ from pathlib import Path
 from gnnmed.building import build_patients
 from gnnmed.cohort import load_cohort
 from gnnmed.link.wire import Standing
-from gnnmed.model_file import SavedModel, guarantee, save_model
 from gnnmed.predictions import predict
+from gnnmed.storage.model_file import SavedModel, guarantee, save_model
 from gnnmed.study import load_study
 from gnnmed_client import audit, pack
 from gnnmed_client.app import client_app

@@ -10,11 +10,11 @@ import sys
 import pytest
 import torch
 
-from gnnmed.catalogue import catalogue
 from gnnmed.chunks import groups, load_chunk
-from gnnmed.model_file import SavedModel, guarantee, load_model, save_model
 from gnnmed.models.base import architectures
 from gnnmed.patients import Patient, save_graphs
+from gnnmed.storage.model_file import SavedModel, guarantee, load_model, save_model
+from gnnmed.terminal.catalogue import catalogue
 from gnnmed_sim.consortium import Consortium
 from support import ROOT, command, first_fit, random_network
 
@@ -120,7 +120,9 @@ def test_the_listing_is_of_the_registered_models():
 
 
 def test_the_listing_imports_no_torch():
-    code = "import sys, gnnmed.catalogue as c; c.models(); sys.exit('torch' in sys.modules)"
+    code = (
+        "import sys, gnnmed.terminal.catalogue as c; c.models(); exit('torch' in sys.modules)"
+    )
     assert subprocess.run([sys.executable, "-c", code], capture_output=True).returncode == 0
 
 

@@ -9,11 +9,11 @@ from safetensors.torch import save_file
 from gnnmed.agreement import PROTOCOL, parse_agreement
 from gnnmed.chunks import load_chunk
 from gnnmed.errors import InputError
-from gnnmed.model_file import FORMAT, load_model
 from gnnmed.models.base import architectures
 from gnnmed.network import Network
 from gnnmed.privacy.gradients import patient_gradients
 from gnnmed.registry import plugins_in
+from gnnmed.storage.model_file import FORMAT, load_model
 from gnnmed.study import load_study
 from gnnmed_client.mechanism import installed, mechanism
 from gnnmed_sim.consortium import Consortium

@@ -9,7 +9,7 @@ from gnnmed.building import build_patients
 from gnnmed.chunks import load_chunk
 from gnnmed.cohort import load_cohort
 from gnnmed.errors import InputError
-from gnnmed.model_file import load_model
+from gnnmed.storage.model_file import load_model
 from scenarios.learning import super_resolution
 from support import Files, command
 

@@ -27,10 +27,10 @@ from gnnmed.errors import InputError, StudyError
 from gnnmed.link import codec, flower, wire
 from gnnmed.link.codes import Refusal
 from gnnmed.link.protocol import Terms
-from gnnmed.model_file import load_model
 from gnnmed.queries.count import Count
 from gnnmed.readers.arrays import read_matrix
 from gnnmed.readers.tables import read_table
+from gnnmed.storage.model_file import load_model
 from gnnmed.study import load_study
 from gnnmed_client import membership, pack
 from gnnmed_client.audit import Broken, Head, hash_of

@@ -12,8 +12,8 @@ import psutil
 import pytest
 
 from gnnmed.cli import main
-from gnnmed.files import drafting, write_whole
-from gnnmed.stopping import stoppable
+from gnnmed.storage.files import drafting, write_whole
+from gnnmed.terminal.stopping import stoppable
 from support import command
 
 INT, TERM = signal.SIGINT, signal.SIGTERM

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from gnnmed.errors import InputError
-from gnnmed.partition import Partition
+from gnnmed.records.partition import Partition
 from gnnmed_sim.partitions import partition
 from scenarios.connectomes import write_connectomes
 from support import Files

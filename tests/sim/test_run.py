@@ -9,8 +9,8 @@ import pandas as pd
 import pytest
 from sklearn.metrics import roc_auc_score
 
-from gnnmed.model_file import load_model
 from gnnmed.predictions import predict
+from gnnmed.storage.model_file import load_model
 from scenarios.connectomes import write_connectomes
 from support import ROOT, Files, command, real_data
 

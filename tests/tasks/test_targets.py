@@ -14,7 +14,7 @@ from torch_geometric.data import Data
 
 from gnnmed.errors import InputError
 from gnnmed.predictions import predict
-from gnnmed.record import Record
+from gnnmed.records.record import Record
 from gnnmed.report.readings import biomarkers
 from gnnmed.tasks.classes import Classes
 from gnnmed.tasks.concordance import concordance

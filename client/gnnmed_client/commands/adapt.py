@@ -7,9 +7,9 @@ from typing import Annotated
 import typer
 from typer import Option
 
-from gnnmed.console import plain
 from gnnmed.errors import InputError
-from gnnmed.stopping import stoppable
+from gnnmed.terminal.console import plain
+from gnnmed.terminal.stopping import stoppable
 from gnnmed_client.commands.predict import DataFolder, ModelPath, SkipBroken, Sources
 
 app = typer.Typer()
@@ -37,9 +37,9 @@ def adapt(
     """Fit a model to this site's own records. It costs no budget, and the result stays here."""
     from gnnmed.adaptation import local, personal
     from gnnmed.adaptation.site import ANY_SITE
-    from gnnmed.model_file import SavedModel, save_model
     from gnnmed.patients import by_site
     from gnnmed.predictor import Predictor
+    from gnnmed.storage.model_file import SavedModel, save_model
 
     model = Predictor(model_file)
     if out.exists() and out.samefile(model_file):

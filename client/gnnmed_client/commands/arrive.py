@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from gnnmed.console import say
+from gnnmed.terminal.console import say
 from gnnmed_client.arguments import HOME, Anchors, SiteHome
 
 app = typer.Typer()

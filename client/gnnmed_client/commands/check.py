@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from typer import Argument, Option
 
-from gnnmed.console import AsJson, facts, print_json, say
 from gnnmed.errors import InputError
-from gnnmed.files import write_whole
-from gnnmed.stopping import stoppable
+from gnnmed.storage.files import write_whole
+from gnnmed.terminal.console import AsJson, facts, print_json, say
+from gnnmed.terminal.stopping import stoppable
 
 if TYPE_CHECKING:
-    from gnnmed.checking import Findings
+    from gnnmed.records.checking import Findings
     from gnnmed.study import Study
 
 app = typer.Typer()
@@ -38,7 +38,7 @@ def check(
     as_json: AsJson = False,
 ) -> None:
     """Read a whole cohort and list every problem. Nothing is sent."""
-    from gnnmed.checking import check_cohort
+    from gnnmed.records.checking import check_cohort
     from gnnmed.study import load_study
 
     is_table = cohort.suffix.lower() != ".toml"
@@ -61,7 +61,7 @@ def check(
 
 
 def _draft(table: Path, study: "Study | None", data: Path | None, out: Path | None) -> None:
-    from gnnmed.drafting import draft_cohort
+    from gnnmed.records.drafting import draft_cohort
 
     if out and out.exists():
         raise InputError("The file exists, and is left as it is.", file=out, mend="Name a new one.")

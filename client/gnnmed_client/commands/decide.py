@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from typer import Argument, Option
 
-from gnnmed.console import AsJson, listing, moment, print_json, say
 from gnnmed.errors import InputError
+from gnnmed.terminal.console import AsJson, listing, moment, print_json, say
 from gnnmed_client.arguments import HOME, CohortName, SiteHome, StudyName
 
 if TYPE_CHECKING:
@@ -124,7 +124,7 @@ def reject(
 
 def _review(site: "Site", wanted: str) -> "Review":
     """It needs the coordinator, whose copy of the log's head shows that no approval is lost."""
-    from gnnmed.files import write_whole
+    from gnnmed.storage.files import write_whole
     from gnnmed_client.membership import dial, fetch_study, sync
     from gnnmed_client.review import Review, read_agreement
 

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from gnnmed.console import AsJson, facts, listing, log_to_stderr, print_json, say, verdict
+from gnnmed.terminal.console import AsJson, facts, listing, log_to_stderr, print_json, say, verdict
 from gnnmed_client.arguments import HOME, Anchors, SiteHome
 
 app = typer.Typer()

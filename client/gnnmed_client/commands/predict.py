@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Annotated, Any, cast
 import typer
 from typer import Argument, Option
 
-from gnnmed.console import plain
 from gnnmed.errors import InputError, nearest
-from gnnmed.files import write_whole
-from gnnmed.stopping import stoppable
+from gnnmed.storage.files import write_whole
+from gnnmed.terminal.console import plain
+from gnnmed.terminal.stopping import stoppable
 
 if TYPE_CHECKING:
     from gnnmed.predictor import Predictor

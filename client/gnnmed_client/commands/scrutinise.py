@@ -7,8 +7,8 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from gnnmed.console import AsJson, cell, facts, listing, print_json, say
 from gnnmed.errors import InputError, StudyError
+from gnnmed.terminal.console import AsJson, cell, facts, listing, print_json, say
 from gnnmed_client.arguments import HOME, SiteHome, StudyName
 
 app = typer.Typer()
@@ -101,7 +101,7 @@ def report(
     home: SiteHome = HOME,
 ) -> None:
     """Write a page for the ethics board: what left the site, and how the model does here."""
-    from gnnmed.files import write_whole
+    from gnnmed.storage.files import write_whole
     from gnnmed_client.membership import tell
     from gnnmed_client.site import Site
     from gnnmed_client.statement import statement, statement_page

@@ -10,7 +10,7 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from gnnmed.console import AsJson, listing, log_to_stderr, moment, say, verdict
+from gnnmed.terminal.console import AsJson, listing, log_to_stderr, moment, say, verdict
 from gnnmed_server.arguments import HOME, ServerHome
 
 app = typer.Typer()
@@ -46,7 +46,7 @@ def invite(
     home: ServerHome = HOME,
 ) -> None:
     """Write an invitation, which one site can use once."""
-    from gnnmed.files import write_whole
+    from gnnmed.storage.files import write_whole
     from gnnmed_server.coordinator import Coordinator
 
     invitation = Coordinator(home).invite(site, term=timedelta(hours=hours), replace=replace)

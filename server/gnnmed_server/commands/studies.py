@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 from typer import Argument, Option
 
-from gnnmed.console import AsJson, facts, listing, moment, print_json, say
 from gnnmed.errors import InputError, StudyError
+from gnnmed.terminal.console import AsJson, facts, listing, moment, print_json, say
 from gnnmed_server.arguments import HOME, ServerHome, StudyName
 
 if TYPE_CHECKING:
@@ -143,10 +143,10 @@ def report(
     if (row := _studies(coordinator)[digest])["state"] != "finished":
         raise StudyError(f"The study is {row['state']}, so it has no report. {row['detail']}")
 
-    from gnnmed.files import write_whole
-    from gnnmed.model_file import load_model
     from gnnmed.report.census import write_census
     from gnnmed.report.evidence import write_report
+    from gnnmed.storage.files import write_whole
+    from gnnmed.storage.model_file import load_model
 
     folder = coordinator.study_folder(digest)
     released = json.loads((folder / "released.json").read_text("utf-8"))

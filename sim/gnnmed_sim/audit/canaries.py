@@ -18,8 +18,8 @@ from torch_geometric.data import Data
 
 from gnnmed.patients import Patient, save_graphs
 from gnnmed.privacy import accounting
-from gnnmed.progress import progress
 from gnnmed.study import Study
+from gnnmed.terminal.progress import progress
 from gnnmed_client.door import Door
 from gnnmed_sim.audit.witness import TARGET, Sighting, cast, staged, witness
 

@@ -14,9 +14,9 @@ from torch import Tensor
 
 from gnnmed.errors import InputError
 from gnnmed.patients import Patient
-from gnnmed.progress import progress
 from gnnmed.study import Study
 from gnnmed.tasks.measures import exact_auc
+from gnnmed.terminal.progress import progress
 from gnnmed_sim.consortium import Consortium
 
 _REFERENCES = 3

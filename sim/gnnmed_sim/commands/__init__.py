@@ -3,7 +3,7 @@
 import typer
 
 from gnnmed.cli import command_group
-from gnnmed.stopping import stoppable
+from gnnmed.terminal.stopping import stoppable
 
 app = command_group(__name__, name="sim", help="Rehearse a study on one machine.")
 

@@ -4,8 +4,8 @@ from typing import Annotated
 
 import typer
 
-from gnnmed.console import listing, say
 from gnnmed.errors import StudyError
+from gnnmed.terminal.console import listing, say
 from gnnmed_sim import arguments
 
 app = typer.Typer()

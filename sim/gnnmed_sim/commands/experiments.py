@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 from typer import Option
 
-from gnnmed.console import listing, say
 from gnnmed.errors import InputError
+from gnnmed.terminal.console import listing, say
 from gnnmed_sim import arguments
 
 if TYPE_CHECKING:

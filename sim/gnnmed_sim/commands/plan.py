@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 from typer import Option
 
-from gnnmed.console import AsJson, listing, say
+from gnnmed.terminal.console import AsJson, listing, say
 
 app = typer.Typer()
 

@@ -5,9 +5,9 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from gnnmed.errors import InputError, InputErrors, nearest
-from gnnmed.patterns import Pattern
 from gnnmed.readers.cells import fold
 from gnnmed.readers.tables import Row, Saved, read_table
+from gnnmed.records.patterns import Pattern
 
 
 @dataclass(frozen=True)

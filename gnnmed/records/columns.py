@@ -9,9 +9,9 @@ from pydantic import ConfigDict, Field, model_validator
 
 from gnnmed.errors import InputError, nearest
 from gnnmed.options import Options
-from gnnmed.patterns import Pattern
 from gnnmed.readers.cells import NOT_AVAILABLE, NUMBER, fold
 from gnnmed.readers.tables import Saved, read_table
+from gnnmed.records.patterns import Pattern
 
 
 class Lookup(Saved):

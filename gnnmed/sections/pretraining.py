@@ -18,7 +18,7 @@ from gnnmed.layers.weights import linear
 from gnnmed.models.base import Model
 from gnnmed.models.stacked import StackedModel
 from gnnmed.options import Options
-from gnnmed.training import Recipe
+from gnnmed.sections.training import Recipe
 
 if TYPE_CHECKING:
     from gnnmed.study import Study

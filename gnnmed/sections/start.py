@@ -9,7 +9,7 @@ from gnnmed.options import Options
 from gnnmed.public_file import PublicFile
 
 if TYPE_CHECKING:
-    from gnnmed.model_file import SavedModel
+    from gnnmed.storage.model_file import SavedModel
     from gnnmed.study import Study
 
 _KEPT = ("graph", "target", "model", "split")
@@ -58,7 +58,9 @@ class Start(Options):
 
 @lru_cache(maxsize=4)
 def _load(path: Path, digest: str) -> "SavedModel":
-    from gnnmed.model_file import load_model  # A model file holds a study, which may hold this.
+    from gnnmed.storage.model_file import (
+        load_model,  # A model file holds a study, which may hold this.
+    )
 
     try:
         return load_model(path)

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from gnnmed.errors import InputError
-from gnnmed.stopping import scratch_folder, uninterrupted
+from gnnmed.terminal.stopping import scratch_folder, uninterrupted
 
 
 def file_digest(path: Path) -> str:

@@ -8,7 +8,7 @@ from torch import Tensor
 from torch_geometric.utils import scatter
 
 from gnnmed.readers.cells import NOT_AVAILABLE, fold
-from gnnmed.record import Record
+from gnnmed.records.record import Record
 
 
 def with_one_label(columns: list[str], records: list[Record]) -> list[Record]:

@@ -11,8 +11,8 @@ from torch import nn
 from gnnmed.errors import nearest
 from gnnmed.explanations.attention import NO_ATTENTION, attention_layers
 from gnnmed.options import Options
+from gnnmed.sections.variables import Variable
 from gnnmed.tasks.base import Task
-from gnnmed.variables import Variable
 
 Method = Literal["integrated_gradients", "grad_cam", "attention", "gnnexplainer"]
 

@@ -12,10 +12,10 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 
 from gnnmed.errors import InputError
-from gnnmed.files import write_whole
 from gnnmed.network import Network
 from gnnmed.options import validate
 from gnnmed.public_file import keep_public_file, public_files
+from gnnmed.storage.files import write_whole
 from gnnmed.study import Study
 
 FORMAT = "gnnmed-model-1"

@@ -20,7 +20,7 @@ class Entry(NamedTuple):
 def catalogue() -> list[Entry]:
     classes = {
         node.name: node
-        for path in sorted((Path(__file__).parent / "models").glob("*.py"))
+        for path in sorted((Path(__file__).parents[1] / "models").glob("*.py"))
         for node in ast.parse(path.read_bytes()).body
         if isinstance(node, ast.ClassDef)
     }

@@ -13,8 +13,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, ClassVar
 
-from gnnmed.database import Database
 from gnnmed.errors import InputError
+from gnnmed.storage.database import Database
 
 _LEAST_FREE = 1 << 30
 _UNZIPPING = (zipfile.BadZipFile, zlib.error, EOFError, KeyError, OSError, RuntimeError, ValueError)

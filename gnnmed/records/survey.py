@@ -9,13 +9,13 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from gnnmed.columns import Column, Translation
-from gnnmed.entries import Entry, Finder, from_files, from_tables
 from gnnmed.errors import InputError, InputErrors, nearest
-from gnnmed.patterns import Pattern
 from gnnmed.readers.archives import archived_array, in_archive
 from gnnmed.readers.cells import NOT_AVAILABLE, fold
-from gnnmed.record import Record
+from gnnmed.records.columns import Column, Translation
+from gnnmed.records.entries import Entry, Finder, from_files, from_tables
+from gnnmed.records.patterns import Pattern
+from gnnmed.records.record import Record
 
 if TYPE_CHECKING:
     from gnnmed.cohort import Cohort

@@ -9,11 +9,11 @@ from pathlib import Path
 from gnnmed.building import Built, build_patients
 from gnnmed.cohort import Cohort, load_cohort
 from gnnmed.errors import InputError, InputErrors
-from gnnmed.files import file_digest
-from gnnmed.progress import progress
-from gnnmed.record import Record
+from gnnmed.records.record import Record
+from gnnmed.records.survey import Survey
+from gnnmed.storage.files import file_digest
 from gnnmed.study import Study
-from gnnmed.survey import Survey
+from gnnmed.terminal.progress import progress
 
 
 @dataclass

@@ -6,7 +6,7 @@ from pydantic import ConfigDict, Field, model_validator
 
 from gnnmed.options import Options
 from gnnmed.readers.cells import fold
-from gnnmed.record import Record
+from gnnmed.records.record import Record
 
 
 class Criterion(Options):

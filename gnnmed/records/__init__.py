@@ -1,0 +1,1 @@
+"""From a cohort's tables and paths to its records."""

@@ -1,0 +1,1 @@
+"""The tables of a study file that do not choose a kind."""

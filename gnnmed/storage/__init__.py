@@ -1,0 +1,1 @@
+"""Files and folders that are private, versioned, and whole or absent."""
