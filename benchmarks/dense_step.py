@@ -249,12 +249,23 @@ def compare(kind, nodes, seconds):
     steps["plain"] = lambda: torch.autograd.grad(loss().sum(), list(model.parameters()))
     ms = milliseconds(steps, seconds)
     best = min(stock, key=ms.get)
-    print(
-        f"| `{kind}` | {' × '.join(map(str, graphs.x.shape))} | {ms['gnnmed']:.1f} "
-        f"| {ms[best]:.1f} ({best}) | {ms[best] / ms['gnnmed']:.1f}× "
-        f"| {ms['plain']:.1f} | {ms['gnnmed'] / ms['plain']:.2f}× |",
-        flush=True,
-    )
+    return {
+        "work": kind,
+        "input": " × ".join(map(str, graphs.x.shape)),
+        "ours_ms": ms["gnnmed"],
+        "stock_ms": ms[best],
+        "stock_name": best,
+        "plain_ms": ms["plain"],
+    }
+
+
+def rows(models=tuple(STOCK), nodes=tuple(STATIC), seconds=2.0):
+    """The times of each model at each size, on one thread."""
+    torch.set_num_threads(1)
+    warnings.filterwarnings("ignore", "There is a performance drop")
+    for kind in models:
+        for count in nodes:
+            yield compare(kind, count, seconds)
 
 
 def main():
@@ -263,13 +274,15 @@ def main():
     parser.add_argument("--nodes", nargs="+", type=int, choices=STATIC, default=list(STATIC))
     parser.add_argument("--seconds", type=float, default=2.0, help="to spend on each row")
     options = parser.parse_args()
-    torch.set_num_threads(1)
-    warnings.filterwarnings("ignore", "There is a performance drop")
     print("| Model | Input | gnnmed, ms | Fastest stock, ms | Faster by | Plain, ms | Of plain |")
     print("|---|---|---|---|---|---|---|")
-    for kind in options.models:
-        for nodes in options.nodes:
-            compare(kind, nodes, options.seconds)
+    for row in rows(options.models, options.nodes, options.seconds):
+        ours, stock, plain = row["ours_ms"], row["stock_ms"], row["plain_ms"]
+        print(
+            f"| `{row['work']}` | {row['input']} | {ours:.1f} | {stock:.1f} ({row['stock_name']}) "
+            f"| {stock / ours:.1f}× | {plain:.1f} | {ours / plain:.2f}× |",
+            flush=True,
+        )
 
 
 if __name__ == "__main__":

@@ -9,7 +9,6 @@ list and a compressed sparse matrix; the faster one counts. The graphs are synth
 
 import copy
 import tempfile
-import time
 import warnings
 from functools import partial
 from pathlib import Path
@@ -24,6 +23,7 @@ from torch_geometric.nn import GATConv, GCNConv, SAGEConv, SimpleConv
 from torch_geometric.nn.conv.gcn_conv import gcn_norm
 from torch_geometric.utils import add_self_loops, to_torch_csr_tensor
 
+from dense_step import milliseconds
 from gnnmed.anatomy.meshes import Mesh, icosphere
 from gnnmed.building import build_patients
 from gnnmed.chunks import Chunk, load_chunk
@@ -35,7 +35,7 @@ from gnnmed.privacy.noise import SecretRandom
 from gnnmed.queries.gradient import Gradient
 from gnnmed.study import load_study
 
-PATIENTS, CLIP, REPEATS = 4, 0.1, 7
+PATIENTS, CLIP = 4, 0.1
 CLASSES = ["background", "one", "other"]
 MODELS = {
     "residual": [],
@@ -43,6 +43,7 @@ MODELS = {
     "sage": ["model.hidden=32"],
     "gat": ["model.hidden=16"],
 }
+FORMS = {"edge list": False, "compressed": True}
 
 
 def write_study(folder, graph, files):
@@ -155,18 +156,7 @@ def check_same(kind, study, total, stock_total):
         raise SystemExit(f"The two sides differ for {kind}.")
 
 
-def fastest(steps):
-    """Each step's least time a patient, in ms. They take turns, so a busy spell hits all."""
-    times = np.zeros((REPEATS, len(steps)))
-    for row in times:
-        for at, step in enumerate(steps):
-            start = time.perf_counter()
-            step()
-            row[at] = time.perf_counter() - start
-    return 1000 * times.min(0) / PATIENTS
-
-
-def compare(name, folder):
+def compare(name, folder, seconds):
     study = load_study(folder / "study.toml")
     cohort = load_cohort(folder / "cohort.toml", study)
     patients = build_patients(study, [cohort], folder / "store").patients
@@ -176,23 +166,28 @@ def compare(name, folder):
         network, random = Network(study), SecretRandom()
         chunks = [Chunk(c.patients, network.prepare(c.graphs), c.owner) for c in raw]
         ours, stock = partial(own_sum, Gradient(study, network), chunks), Stock(kind, network.model)
-        steps = [lambda ours=ours, noise=random.normal, size=network.size: ours() + noise(size)]
-        for compressed in (False, True):
+        size = network.size
+        steps = {"gnnmed": lambda ours=ours, noise=random.normal, size=size: ours() + noise(size)}
+        for form, compressed in FORMS.items():
             cases = [(c.graphs, stock.edges(c.graphs, compressed)) for c in raw]
             theirs = partial(stock_sum, stock, study.target, cases)
             check_same(kind, study, ours(), theirs())
-            steps.append(lambda theirs=theirs, size=network.size: theirs() + torch.randn(size))
-        own, listed, packed = fastest(steps)
-        cells = f"{own:.1f} | {listed:.1f} | {packed:.1f} | {min(listed, packed) / own:.1f}×"
-        print(f"| {name}, {raw[0].graphs.num_nodes:,} nodes | {kind} | {cells} |", flush=True)
+            steps[form] = lambda theirs=theirs, size=size: theirs() + torch.randn(size)
+        ms = milliseconds(steps, seconds)
+        best = min(FORMS, key=ms.get)
+        yield {
+            "work": kind,
+            "input": f"{name}, {raw[0].graphs.num_nodes:,} nodes",
+            "ours_ms": ms["gnnmed"] / PATIENTS,
+            "stock_ms": ms[best] / PATIENTS,
+            "stock_name": best,
+        }
 
 
-if __name__ == "__main__":
+def rows(seconds=3.0):
+    """The times for one patient of each model on each kind of graph, on one thread."""
+    torch.set_num_threads(1)
     warnings.filterwarnings("ignore", ".*[Ss]parse")
-    print(f"Milliseconds a patient, on {torch.get_num_threads()} thread(s).\n")
-    print(
-        "| Graph | Model | gnnmed | PyG, edge list | PyG, compressed | Ratio |\n" + "|---" * 6 + "|"
-    )
     writers = {
         "Supervoxels": partial(write_volumes, shape=(36, 50, 36), cell=2),
         "Mesh": partial(write_meshes, level=5),
@@ -200,4 +195,19 @@ if __name__ == "__main__":
     for name, write in writers.items():
         with tempfile.TemporaryDirectory() as folder:
             write(Path(folder), PATIENTS)
-            compare(name, Path(folder))
+            yield from compare(name, Path(folder), seconds)
+
+
+def main():
+    print("| Model | Graph | gnnmed, ms | Fastest stock, ms | Faster by |\n|---|---|---|---|---|")
+    for row in rows():
+        ours, stock = row["ours_ms"], row["stock_ms"]
+        print(
+            f"| `{row['work']}` | {row['input']} | {ours:.1f} | {stock:.1f} ({row['stock_name']}) "
+            f"| {stock / ours:.1f}× |",
+            flush=True,
+        )
+
+
+if __name__ == "__main__":
+    main()
