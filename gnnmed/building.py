@@ -10,13 +10,13 @@ from pathlib import Path
 
 import torch
 from threadpoolctl import threadpool_limits
-from torch_geometric.data import Data
 
 from gnnmed.cache import Cache, Cases, build_cases
 from gnnmed.cohort import Cohort
 from gnnmed.errors import InputError, InputErrors
 from gnnmed.extras import MissingExtra
 from gnnmed.patients import Patient, save_graphs
+from gnnmed.pyg import Data
 from gnnmed.records.labelling import person_tag, with_one_label
 from gnnmed.records.record import Record
 from gnnmed.study import Study

@@ -20,12 +20,12 @@ from typing import Any
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 from torch import Tensor
-from torch_geometric.data import Data
 
 from gnnmed.errors import InputError
 from gnnmed.graphs.base import Builder, fingerprints
 from gnnmed.options import parts_of
 from gnnmed.patients import packed, unpacked
+from gnnmed.pyg import Data
 from gnnmed.records.notes import collected_notes
 from gnnmed.records.record import Record
 from gnnmed.storage.files import file_digest, write_whole

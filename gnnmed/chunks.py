@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import torch
 from torch import Tensor
-from torch_geometric.data import Batch, Data
 
 from gnnmed.patients import Patient
+from gnnmed.pyg import Batch, Data
 
 _MOST_PATIENTS = 128
 _MOST_BYTES = 12 << 20

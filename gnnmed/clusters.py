@@ -10,10 +10,10 @@ from collections.abc import Iterable
 
 import torch
 from torch import Tensor
-from torch_geometric.data import Data
 
 from gnnmed.layers.sparse import Operator
 from gnnmed.layers.weights import seeded_by
+from gnnmed.pyg import Data
 
 _STRATA = 2
 """Halvings of which both halves are kept, so that a step sees four regions of a scan."""

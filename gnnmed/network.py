@@ -5,7 +5,6 @@ from collections.abc import Iterator, Sequence
 
 import torch
 from torch import Tensor, nn
-from torch_geometric.data import Data
 
 from gnnmed.adaptation.site import Site
 from gnnmed.chunks import Chunk, groups, load_chunk
@@ -13,6 +12,7 @@ from gnnmed.clusters import sample_clusters
 from gnnmed.layers.weights import Weights
 from gnnmed.models.base import Model
 from gnnmed.patients import Patient
+from gnnmed.pyg import Data
 from gnnmed.records.labelling import pooled
 from gnnmed.study import Study
 from gnnmed.uncertainty.ensemble import Ensemble

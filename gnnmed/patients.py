@@ -8,9 +8,9 @@ from pathlib import Path
 import torch
 from safetensors.torch import load_file, save
 from torch import Tensor
-from torch_geometric.data import Data
 
 from gnnmed.frames.base import Frame
+from gnnmed.pyg import Data
 from gnnmed.storage.files import write_whole
 
 

@@ -9,12 +9,12 @@ import numpy as np
 import pandas as pd
 import torch
 from torch import Tensor
-from torch_geometric.data import Data
 
 from gnnmed.adaptation.local import each_site
 from gnnmed.chunks import Chunk
 from gnnmed.network import Network
 from gnnmed.patients import Patient, by_site
+from gnnmed.pyg import Data
 from gnnmed.queries.evaluation import subgroup_levels
 from gnnmed.tasks.base import Task
 from gnnmed.uncertainty.conformal import exact_threshold

@@ -15,13 +15,13 @@ from typing import TYPE_CHECKING
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
-from torch_geometric.data import Data
 
 from gnnmed.adaptation.figures import Correction, Memory, read_figure, trust
 from gnnmed.adaptation.options import has_inner_states
 from gnnmed.adaptation.states import graph_means, node_states, squashed
 from gnnmed.adaptation.summaries import signs
 from gnnmed.models.base import Model
+from gnnmed.pyg import Data
 
 if TYPE_CHECKING:
     from gnnmed.study import Study

@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING
 import torch
 from torch import Tensor
 from torch.nn import functional
-from torch_geometric.data import Data
 
 from gnnmed.adaptation.summaries import label_code, label_width
+from gnnmed.pyg import Data
 
 if TYPE_CHECKING:
     from gnnmed.study import Study

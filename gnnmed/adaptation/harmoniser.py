@@ -10,13 +10,13 @@ from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor, nn
-from torch_geometric.data import Data
 
 from gnnmed.adaptation.combat import empirical_bayes
 from gnnmed.adaptation.design import Design
 from gnnmed.adaptation.figures import Correction, Figure, Memory, read_figure, trust
 from gnnmed.adaptation.summaries import like_features
 from gnnmed.denoising import LEAST_SIDE, denoise
+from gnnmed.pyg import Data
 
 if TYPE_CHECKING:
     from gnnmed.study import Study

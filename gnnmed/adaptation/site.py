@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor, nn
-from torch_geometric.data import Data
 
 from gnnmed.adaptation.aligner import ALIGNERS
 from gnnmed.adaptation.figures import Correction, Memory
@@ -18,6 +17,7 @@ from gnnmed.adaptation.harmoniser import Harmoniser
 from gnnmed.adaptation.priors import Priors
 from gnnmed.adaptation.states import linear_inputs
 from gnnmed.models.base import Model
+from gnnmed.pyg import Data
 
 if TYPE_CHECKING:
     from gnnmed.study import Study

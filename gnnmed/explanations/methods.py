@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor
-from torch_geometric.data import Batch, Data
 
 from gnnmed.explanations.attention import attention
 from gnnmed.explanations.gnnexplainer import gnnexplainer
@@ -13,6 +12,7 @@ from gnnmed.explanations.grad_cam import grad_cam
 from gnnmed.explanations.integrated_gradients import integrated_gradients
 from gnnmed.explanations.probe import Attribution, Probe
 from gnnmed.network import Network
+from gnnmed.pyg import Batch, Data
 from gnnmed.sections.assessment import Method
 
 

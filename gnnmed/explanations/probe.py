@@ -9,9 +9,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
-from torch_geometric.data import Data
 
 from gnnmed.graphs.base import Layout
+from gnnmed.pyg import Data
 
 if TYPE_CHECKING:
     from gnnmed.network import Network

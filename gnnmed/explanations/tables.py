@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 import torch
-from torch_geometric.data import Data
 
 from gnnmed.adaptation.local import each_site
 from gnnmed.chunks import load_chunk
@@ -16,6 +15,7 @@ from gnnmed.explanations.methods import METHODS, each_case
 from gnnmed.explanations.probe import Attribution, Probe, gradient_of
 from gnnmed.network import Network
 from gnnmed.patients import Patient
+from gnnmed.pyg import Data
 from gnnmed.report.words import node_names
 from gnnmed.sections.assessment import Method
 from gnnmed.terminal.progress import progress

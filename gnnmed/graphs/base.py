@@ -11,10 +11,10 @@ from typing import ClassVar, Literal, Self
 import torch
 from torch import Tensor
 from torch.nn import functional
-from torch_geometric.data import Data
 
 from gnnmed.frames.base import Frame
 from gnnmed.options import Options
+from gnnmed.pyg import Data
 from gnnmed.records.record import Record
 from gnnmed.registry import Kind, Registry
 from gnnmed.sections.variables import Variable

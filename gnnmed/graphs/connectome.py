@@ -7,13 +7,13 @@ from typing import Literal, Self
 import torch
 from pydantic import Field, model_validator
 from torch import Tensor
-from torch_geometric.data import Data
 
 from gnnmed.errors import InputError
 from gnnmed.graphs.base import Builder, Layout, builders, fingerprints
 from gnnmed.graphs.connectivity import MEASURES, correlation, standard_scores
 from gnnmed.layers.adjacency import strongest
 from gnnmed.public_file import PublicFile
+from gnnmed.pyg import Data
 from gnnmed.readers.atlas import read_atlas
 from gnnmed.readers.bold import BoldReading, Regions, Run, runs
 from gnnmed.records.notes import note

@@ -11,7 +11,6 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from pydantic import Field
-from torch_geometric.data import Data
 
 from gnnmed.anatomy.cells import both_ways, touching_within
 from gnnmed.anatomy.qspace import Scheme
@@ -21,6 +20,7 @@ from gnnmed.frames.signal import SignalFrame
 from gnnmed.graphs.base import Layout, builders
 from gnnmed.graphs.scanned import Anatomical, check_nodes, file_name
 from gnnmed.options import Options
+from gnnmed.pyg import Data
 from gnnmed.readers.diffusion import read_scheme
 from gnnmed.readers.scans import read_label_map, read_scan
 from gnnmed.records.notes import note

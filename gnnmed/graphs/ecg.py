@@ -8,12 +8,12 @@ from typing import Literal, Self
 import torch
 from pydantic import Field, model_validator
 from torch import Tensor
-from torch_geometric.data import Data
 
 from gnnmed.graphs.base import Layout, builders
 from gnnmed.graphs.connectivity import correlation
 from gnnmed.graphs.recorded import Recorded
 from gnnmed.layers.adjacency import strongest
+from gnnmed.pyg import Data
 from gnnmed.signals.beats import AFTER, BEFORE, find_beats, median_beat
 from gnnmed.signals.electrodes import MONTAGES, ends
 from gnnmed.signals.spectra import Spectra

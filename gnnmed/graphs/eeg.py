@@ -9,11 +9,11 @@ import torch
 from numpy.typing import NDArray
 from pydantic import Field, model_validator
 from torch import Tensor
-from torch_geometric.data import Data
 
 from gnnmed.graphs.base import Layout, builders
 from gnnmed.graphs.recorded import Recorded
 from gnnmed.layers.adjacency import identity_like, strongest
+from gnnmed.pyg import Data
 from gnnmed.signals.electrodes import ends, position
 from gnnmed.signals.montage import from_neighbours
 from gnnmed.signals.spectra import Coupling, Spectra, Sums

@@ -8,10 +8,10 @@ from typing import Literal
 
 import torch
 from pydantic import Field
-from torch_geometric.data import Data
 
 from gnnmed.graphs.base import Builder, Layout, builders
 from gnnmed.layers.adjacency import strongest
+from gnnmed.pyg import Data
 from gnnmed.records.notes import note
 from gnnmed.records.record import Record
 from gnnmed.sections.variables import Variable

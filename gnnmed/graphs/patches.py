@@ -7,7 +7,6 @@ import torch
 from pydantic import Field, model_validator
 from torch import Tensor
 from torch.nn import functional
-from torch_geometric.data import Data
 
 from gnnmed.anatomy import scattering
 from gnnmed.anatomy.resnet import ResNet
@@ -16,6 +15,7 @@ from gnnmed.graphs.base import Layout, builders, fingerprints
 from gnnmed.graphs.scanned import Anatomical, Colour, file_name, read_image
 from gnnmed.options import Options
 from gnnmed.public_file import PublicFile
+from gnnmed.pyg import Data
 from gnnmed.records.record import Record
 
 

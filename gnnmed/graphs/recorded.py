@@ -12,10 +12,10 @@ import torch
 from numpy.typing import NDArray
 from pydantic import Field, field_validator, model_validator
 from torch import Tensor
-from torch_geometric.data import Data
 
 from gnnmed.errors import InputError, nearest
 from gnnmed.graphs.base import Builder
+from gnnmed.pyg import Data
 from gnnmed.readers.events import Event, event_files, read_events
 from gnnmed.readers.recordings.base import Recording, RecordingReading, Samples
 from gnnmed.readers.recordings.opening import open_recording, recording_files

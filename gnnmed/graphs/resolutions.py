@@ -6,10 +6,10 @@ from typing import Self
 
 import torch
 from pydantic import model_validator
-from torch_geometric.data import Data
 
 from gnnmed.graphs.base import Layout, builders
 from gnnmed.graphs.views import Views
+from gnnmed.pyg import Data
 from gnnmed.records.record import Record
 
 

@@ -12,11 +12,11 @@ import torch
 from pydantic import Field, model_validator
 from torch import Tensor
 from torch.nn import functional
-from torch_geometric.data import Data
 
 from gnnmed.errors import InputError, nearest
 from gnnmed.graphs.base import Builder, Layout, builders
 from gnnmed.options import Options
+from gnnmed.pyg import Data
 from gnnmed.readers.arrays import read_array
 from gnnmed.records.notes import note
 from gnnmed.records.record import Record

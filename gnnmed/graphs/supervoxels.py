@@ -7,7 +7,6 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from pydantic import Field, model_validator
-from torch_geometric.data import Data
 
 from gnnmed.anatomy import cells as cutting
 from gnnmed.anatomy.scans import Grid, Scan, normalise, resample
@@ -25,6 +24,7 @@ from gnnmed.graphs.scanned import (
     read_image,
     working_grid,
 )
+from gnnmed.pyg import Data
 from gnnmed.records.record import Record
 
 

@@ -8,7 +8,6 @@ import torch
 from numpy.typing import NDArray
 from pydantic import Field, model_validator
 from scipy.spatial import KDTree
-from torch_geometric.data import Data
 
 from gnnmed.anatomy import meshes
 from gnnmed.anatomy.cells import position, position_width
@@ -17,6 +16,7 @@ from gnnmed.errors import InputError
 from gnnmed.frames.mesh import MeshFrame, on_own_vertices
 from gnnmed.graphs.base import Layout, builders
 from gnnmed.graphs.scanned import LABELS, Anatomical, check_nodes, file_name, read_mask
+from gnnmed.pyg import Data
 from gnnmed.readers.scans import is_volume, read_label_map
 from gnnmed.readers.surfaces import read_mesh, read_vertex_labels, read_vertex_values
 from gnnmed.records.record import Record

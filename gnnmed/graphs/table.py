@@ -6,10 +6,10 @@ from typing import Literal, Self
 
 import torch
 from pydantic import field_validator
-from torch_geometric.data import Data
 
 from gnnmed.errors import nearest
 from gnnmed.graphs.base import Builder, Layout, builders
+from gnnmed.pyg import Data
 from gnnmed.records.record import Record
 from gnnmed.sections.variables import Variable
 

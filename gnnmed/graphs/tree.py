@@ -8,7 +8,6 @@ from numpy.typing import NDArray
 from pydantic import Field
 from scipy import ndimage
 from scipy.spatial import KDTree
-from torch_geometric.data import Data
 
 from gnnmed.anatomy.cells import Cells, position, position_width
 from gnnmed.anatomy.meshes import neighbour_mean, unit
@@ -28,6 +27,7 @@ from gnnmed.graphs.scanned import (
     read_mask,
     working_grid,
 )
+from gnnmed.pyg import Data
 from gnnmed.records.record import Record
 
 

@@ -21,10 +21,10 @@ from pydantic import (
     model_validator,
 )
 from torch.nn import functional
-from torch_geometric.data import Data
 
 from gnnmed.graphs.base import Builder, Layout, builders, fingerprints
 from gnnmed.options import Options
+from gnnmed.pyg import Data
 from gnnmed.records.record import Record
 
 _Name = Annotated[str, StringConstraints(pattern=r"^[A-Za-z][A-Za-z0-9_]*$")]

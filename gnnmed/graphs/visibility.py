@@ -11,10 +11,10 @@ import torch
 from pydantic import Field, model_validator
 from torch import Tensor
 from torch.nn import functional
-from torch_geometric.data import Data
 
 from gnnmed.graphs.base import Layout, builders
 from gnnmed.graphs.recorded import Recorded
+from gnnmed.pyg import Data
 
 _MOST_NODES = 2000
 _FEATURES = ("value", "swing", "slope", "degree", "reach")

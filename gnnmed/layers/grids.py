@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 
 from torch import Tensor, nn
-from torch_geometric.data import Data
 
 from gnnmed.layers.pooling import by_case
+from gnnmed.pyg import Data
 
 
 def convolution(axes: int, inputs: int, outputs: int, stride: int = 1) -> nn.Module:

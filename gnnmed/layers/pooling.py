@@ -1,7 +1,8 @@
 """From the node states of graphs of any size to one output for each graph."""
 
 from torch import Tensor, nn
-from torch_geometric.data import Data
+
+from gnnmed.pyg import Data
 
 
 class AttentionPooling(nn.Module):

@@ -3,7 +3,6 @@
 import torch
 from pydantic import Field
 from torch import Tensor, nn
-from torch_geometric.data import Data
 
 from gnnmed.graphs.base import Layout
 from gnnmed.layers.adjacency import identity_like, propagate
@@ -14,6 +13,7 @@ from gnnmed.layers.temporal import AxisAttention, TimeConv
 from gnnmed.layers.weights import linear
 from gnnmed.models.base import Model, architectures
 from gnnmed.models.stacked import Temporal
+from gnnmed.pyg import Data
 
 _MOST_STEPS = 512
 

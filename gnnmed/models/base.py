@@ -5,9 +5,9 @@ from abc import abstractmethod
 from typing import Any, ClassVar
 
 from torch import Tensor, nn
-from torch_geometric.data import Data
 
 from gnnmed.graphs.base import Layout
+from gnnmed.pyg import Data
 from gnnmed.registry import Kind, Registry
 from gnnmed.sections.training import Recipe
 from gnnmed.tasks.base import Task

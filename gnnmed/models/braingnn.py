@@ -6,7 +6,6 @@ import torch
 from pydantic import Field
 from torch import Tensor, nn
 from torch.nn import functional
-from torch_geometric.data import Data
 
 from gnnmed.graphs.base import Layout
 from gnnmed.layers.adjacency import identity_like, propagate, random_walk
@@ -16,6 +15,7 @@ from gnnmed.layers.readout import Head
 from gnnmed.layers.weights import Weights
 from gnnmed.models.base import Model, architectures
 from gnnmed.models.stacked import Deep, OpeningModel
+from gnnmed.pyg import Data
 
 
 class RegionConv(Convolution):

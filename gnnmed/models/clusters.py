@@ -3,7 +3,6 @@
 from pydantic import Field
 from torch import Tensor
 from torch.nn import functional
-from torch_geometric.data import Data
 
 from gnnmed.graphs.base import Layout
 from gnnmed.layers.attention import GraphAttention
@@ -12,6 +11,7 @@ from gnnmed.layers.convolutions import GCNConv, SAGEConv
 from gnnmed.layers.readout import RegionReadout
 from gnnmed.models.base import Model, architectures
 from gnnmed.models.stacked import Deep, OpeningModel
+from gnnmed.pyg import Data
 
 
 class Clustering(Deep):

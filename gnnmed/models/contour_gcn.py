@@ -10,12 +10,12 @@ import torch
 from pydantic import Field
 from torch import Tensor, nn
 from torch.nn import functional
-from torch_geometric.data import Data
 
 from gnnmed.graphs.base import Layout
 from gnnmed.layers.grids import as_images, convolution
 from gnnmed.models.base import Model, architectures
 from gnnmed.models.sparse import SparseArchitecture, sparse_recipe
+from gnnmed.pyg import Data
 from gnnmed.sections.training import Recipe
 from gnnmed.tasks.base import Task
 from gnnmed.tasks.contour import Contour

@@ -4,13 +4,13 @@ import torch
 from pydantic import Field
 from torch import nn
 from torch.nn import functional
-from torch_geometric.data import Data
 
 from gnnmed.graphs.base import Layout
 from gnnmed.layers.population import Pair
 from gnnmed.layers.weights import linear, seeded_by
 from gnnmed.models.base import Model, architectures
 from gnnmed.models.population import Population, PopulationModel
+from gnnmed.pyg import Data
 
 
 @architectures.register

@@ -6,7 +6,6 @@ import torch
 from pydantic import Field
 from torch import Tensor
 from torch.nn import functional
-from torch_geometric.data import Data
 
 from gnnmed.graphs.base import Layout
 from gnnmed.layers.adjacency import gcn_operator, propagate
@@ -16,6 +15,7 @@ from gnnmed.layers.weights import linear
 from gnnmed.models.base import Model, architectures
 from gnnmed.models.population import Population, PopulationModel
 from gnnmed.models.stacked import start_from_networks
+from gnnmed.pyg import Data
 
 
 @architectures.register

@@ -11,7 +11,6 @@ import torch
 from pydantic import BeforeValidator, Field, SerializeAsAny
 from torch import Tensor, nn
 from torch.nn import functional
-from torch_geometric.data import Data
 
 from gnnmed.errors import nearest
 from gnnmed.graphs.base import Layout
@@ -20,6 +19,7 @@ from gnnmed.layers.attention import GraphAttention
 from gnnmed.layers.convolutions import Convolution, GCNConv
 from gnnmed.models.base import Architecture, Model, architectures
 from gnnmed.models.population import Population
+from gnnmed.pyg import Data
 from gnnmed.sections.training import Recipe
 
 _MOST_LABELS = 100

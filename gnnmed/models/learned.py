@@ -7,7 +7,6 @@ import torch
 from pydantic import Field
 from torch import Tensor, nn
 from torch.nn import functional
-from torch_geometric.data import Data
 
 from gnnmed.graphs.base import Layout
 from gnnmed.layers.convolutions import ChebConv, Convolution, GCNConv
@@ -16,6 +15,7 @@ from gnnmed.layers.readout import Head, by_region
 from gnnmed.layers.temporal import TimeConv
 from gnnmed.models.base import Model, architectures
 from gnnmed.models.stacked import Stacked, StackedModel
+from gnnmed.pyg import Data
 
 
 class LearnedModel(StackedModel):

@@ -1,11 +1,11 @@
 """The baseline: a linear model on all node features, which ignores the edges."""
 
 from torch import Tensor, nn
-from torch_geometric.data import Data
 
 from gnnmed.graphs.base import Layout
 from gnnmed.layers.flatten import Flatten
 from gnnmed.models.base import Architecture, Model, architectures
+from gnnmed.pyg import Data
 from gnnmed.sections.training import Recipe
 
 

@@ -8,12 +8,12 @@ The loss gains a penalty for neighbours that fall in different regions.
 import torch
 from pydantic import Field
 from torch import Tensor, nn
-from torch_geometric.data import Data
 
 from gnnmed.graphs.base import Layout
 from gnnmed.layers.pooling import by_case
 from gnnmed.models.base import Model, architectures
 from gnnmed.models.residual import Residual, ResidualModel
+from gnnmed.pyg import Data
 
 
 @architectures.register

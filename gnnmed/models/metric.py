@@ -12,7 +12,6 @@ import torch
 from pydantic import Field
 from torch import Tensor, nn
 from torch.nn import functional
-from torch_geometric.data import Data
 
 from gnnmed.graphs.base import Layout
 from gnnmed.layers.convolutions import ChebConv, Convolution, GCNConv
@@ -20,6 +19,7 @@ from gnnmed.layers.readout import GAIN, by_region
 from gnnmed.layers.weights import Weights
 from gnnmed.models.base import Model, architectures
 from gnnmed.models.stacked import Stacked, StackedModel
+from gnnmed.pyg import Data
 from gnnmed.tasks.base import Task
 
 

@@ -9,13 +9,13 @@ import torch
 from pydantic import Field
 from torch import Tensor, nn
 from torch.nn import functional
-from torch_geometric.data import Data
 
 from gnnmed.graphs.base import Layout
 from gnnmed.layers.adjacency import mean_operator
 from gnnmed.layers.pooling import AttentionPooling
 from gnnmed.layers.weights import Weights
 from gnnmed.models.base import Architecture, Model, architectures
+from gnnmed.pyg import Data
 from gnnmed.sections.training import Recipe
 
 _DIRECT = 4.0

@@ -13,7 +13,6 @@ import torch
 from pydantic import Field
 from torch import Tensor, nn
 from torch.nn import functional
-from torch_geometric.data import Data
 
 from gnnmed.errors import nearest
 from gnnmed.graphs.base import Layout
@@ -29,6 +28,7 @@ from gnnmed.layers.population import (
 )
 from gnnmed.models.base import Architecture, Model, architectures
 from gnnmed.models.linear import Linear
+from gnnmed.pyg import Data
 from gnnmed.sections.training import Recipe
 
 MOST_GROUPS = 256

@@ -5,7 +5,6 @@ from functools import partial
 
 from pydantic import Field
 from torch import Tensor
-from torch_geometric.data import Data
 
 from gnnmed.graphs.base import Layout
 from gnnmed.layers.convolutions import ChebConv, Convolution, DiffusionConv, GCNConv
@@ -14,6 +13,7 @@ from gnnmed.layers.recurrent import GRU, LSTM, Cell, Convolve
 from gnnmed.layers.weights import linear
 from gnnmed.models.base import Model, architectures
 from gnnmed.models.stacked import Deep, OpeningModel, Temporal
+from gnnmed.pyg import Data
 
 
 class StepwiseModel(OpeningModel):

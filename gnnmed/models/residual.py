@@ -6,11 +6,11 @@ in a convolutional network, while the residual path keeps each node's own detail
 
 from pydantic import Field
 from torch import Tensor, nn
-from torch_geometric.data import Data
 
 from gnnmed.graphs.base import Layout
 from gnnmed.models.base import Model, architectures
 from gnnmed.models.sparse import SparseArchitecture, SparseModel, with_operator
+from gnnmed.pyg import Data
 
 _MOST_HOPS = 4
 

@@ -12,12 +12,12 @@ already noised: P is then the square root of its positive part.
 import torch
 from pydantic import Field
 from torch import Tensor
-from torch_geometric.data import Data
 
 from gnnmed.graphs.base import Layout
 from gnnmed.layers.adjacency import identity_like, mean_operator
 from gnnmed.models.base import Model, architectures
 from gnnmed.models.linear import Linear, LinearModel
+from gnnmed.pyg import Data
 
 
 class SmoothModel(LinearModel):

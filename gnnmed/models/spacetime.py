@@ -10,7 +10,6 @@ import torch
 from pydantic import Field
 from torch import Tensor, nn
 from torch.nn import functional
-from torch_geometric.data import Data
 
 from gnnmed.graphs.base import Layout
 from gnnmed.layers.adjacency import gcn_operator, normalised, random_walk
@@ -21,6 +20,7 @@ from gnnmed.layers.temporal import GatedTimeConv, TimeConv, strided
 from gnnmed.layers.weights import Weights, linear
 from gnnmed.models.base import Model, architectures
 from gnnmed.models.stacked import Temporal
+from gnnmed.pyg import Data
 
 
 class Block(nn.Module):

@@ -7,7 +7,6 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
-from torch_geometric.data import Data
 
 from gnnmed.graphs.base import Layout
 from gnnmed.layers.pooling import AttentionPooling, by_case
@@ -15,6 +14,7 @@ from gnnmed.layers.sparse import operator
 from gnnmed.layers.sparse_attention import SparseAttention
 from gnnmed.models.base import Architecture, Model
 from gnnmed.models.stacked import Stacked
+from gnnmed.pyg import Data
 from gnnmed.sections.training import Recipe
 
 

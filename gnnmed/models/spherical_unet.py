@@ -11,13 +11,13 @@ import torch
 from pydantic import Field
 from scipy import sparse
 from torch import Tensor, nn
-from torch_geometric.data import Data
 
 from gnnmed.anatomy.meshes import icosphere, icosphere_size, neighbour_mean, rising
 from gnnmed.graphs.base import Layout
 from gnnmed.layers.sparse import Operator
 from gnnmed.models.base import Model, architectures
 from gnnmed.models.sparse import SparseArchitecture, SparseModel
+from gnnmed.pyg import Data
 
 _RING = 7
 

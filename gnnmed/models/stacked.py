@@ -6,12 +6,12 @@ from typing import Any, ClassVar
 import torch
 from pydantic import Field
 from torch import Tensor, nn
-from torch_geometric.data import Data
 
 from gnnmed.graphs.base import Layout
 from gnnmed.layers.convolutions import Convolution
 from gnnmed.layers.readout import GAIN, READOUTS, ReadoutKind, with_master
 from gnnmed.models.base import Architecture, Model
+from gnnmed.pyg import Data
 from gnnmed.sections.training import Recipe
 
 

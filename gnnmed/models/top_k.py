@@ -3,7 +3,6 @@
 import torch
 from pydantic import Field
 from torch import Tensor, nn
-from torch_geometric.data import Data
 
 from gnnmed.graphs.base import Layout
 from gnnmed.layers.adjacency import gcn_operator, identity_like, normalised
@@ -12,6 +11,7 @@ from gnnmed.layers.convolutions import GCNConv
 from gnnmed.layers.readout import Head, RegionReadout
 from gnnmed.models.base import Model, architectures
 from gnnmed.models.stacked import Deep, OpeningModel
+from gnnmed.pyg import Data
 
 
 class TopK(Deep):

@@ -8,12 +8,12 @@ import torch
 from pydantic import Field
 from torch import Tensor, nn
 from torch.nn import functional
-from torch_geometric.data import Data
 
 from gnnmed.graphs.base import Layout
 from gnnmed.layers.grids import as_images, as_nodes, convolution
 from gnnmed.models.base import Model, architectures
 from gnnmed.models.sparse import SparseArchitecture, SparseModel
+from gnnmed.pyg import Data
 
 _MOST_CANDIDATES = 1024
 """A larger bottleneck looks for neighbours among an even sample of its cells."""

@@ -5,13 +5,13 @@ from typing import Literal
 import torch
 from pydantic import Field
 from torch import Tensor, nn
-from torch_geometric.data import Data
 
 from gnnmed.graphs.base import Layout
 from gnnmed.layers.convolutions import Convolution, GCNConv
 from gnnmed.layers.weights import Weights
 from gnnmed.models.base import Architecture, Model, architectures
 from gnnmed.models.stacked import Stack, Stacked
+from gnnmed.pyg import Data
 from gnnmed.sections.training import Recipe
 from gnnmed.tasks.base import Task
 

@@ -6,13 +6,13 @@ import torch
 from pydantic import Field
 from torch import Tensor, nn
 from torch.nn import functional
-from torch_geometric.data import Data
 
 from gnnmed.graphs.base import Layout
 from gnnmed.layers.convolutions import Convolution, GCNConv
 from gnnmed.layers.readout import Head, by_region
 from gnnmed.models.base import Model, architectures
 from gnnmed.models.stacked import Stack, Stacked, start_from_networks
+from gnnmed.pyg import Data
 
 
 class PerView(Stacked):

@@ -3,7 +3,6 @@
 import torch
 from pydantic import Field
 from torch import Tensor, nn
-from torch_geometric.data import Data
 
 from gnnmed.graphs.base import Layout
 from gnnmed.layers.activations import gate, tanh
@@ -15,6 +14,7 @@ from gnnmed.layers.temporal import TimeConv
 from gnnmed.layers.weights import linear
 from gnnmed.models.base import Model, architectures
 from gnnmed.models.stacked import Temporal
+from gnnmed.pyg import Data
 
 
 @architectures.register

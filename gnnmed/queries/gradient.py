@@ -5,12 +5,12 @@ from collections.abc import Callable, Mapping
 import torch
 from torch import Tensor
 from torch.nn.utils import parameters_to_vector, vector_to_parameters
-from torch_geometric.data import Data
 
 from gnnmed.chunks import Chunk
 from gnnmed.privacy.accounting import Sampling
 from gnnmed.privacy.clipping import Vectors
 from gnnmed.privacy.gradients import patient_gradients
+from gnnmed.pyg import Data
 from gnnmed.queries.base import Claim, Query
 from gnnmed.strategies.base import LocalStep
 from gnnmed.study import Study

@@ -3,8 +3,8 @@
 from dataclasses import replace
 
 from torch import Tensor
-from torch_geometric.data import Data
 
+from gnnmed.pyg import Data
 from gnnmed.queries.base import Claim
 from gnnmed.queries.gradient import Gradient
 from gnnmed.study import Study

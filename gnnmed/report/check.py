@@ -9,13 +9,13 @@ from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
 from torch import Tensor
-from torch_geometric.data import Data
 
 from gnnmed.chunks import load_chunk
 from gnnmed.graphs.base import Layout
 from gnnmed.layers.population import Phenotypes
 from gnnmed.models.population import Population
 from gnnmed.patients import Patient
+from gnnmed.pyg import Data
 from gnnmed.readers.cells import NUMBER, fold
 from gnnmed.records.checking import Findings
 from gnnmed.report.drawing import BLUE, COLOURS, FAINT, INK, as_svg, blank_chart, label

@@ -10,7 +10,6 @@ import torch
 from pydantic import Field
 from torch import Tensor, nn
 from torch.nn import functional
-from torch_geometric.data import Data
 
 from gnnmed.graphs.base import Layout
 from gnnmed.layers.adjacency import identity_like
@@ -18,6 +17,7 @@ from gnnmed.layers.weights import linear
 from gnnmed.models.base import Model
 from gnnmed.models.stacked import StackedModel
 from gnnmed.options import Options
+from gnnmed.pyg import Data
 from gnnmed.sections.training import Recipe
 
 if TYPE_CHECKING:

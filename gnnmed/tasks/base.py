@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple
 
 import torch
 from torch import Tensor
-from torch_geometric.data import Data
 
 from gnnmed.graphs.base import Layout
+from gnnmed.pyg import Data
 from gnnmed.records.record import Record
 from gnnmed.registry import Kind, Registry
 

@@ -7,9 +7,9 @@ import torch
 from pydantic import ConfigDict, Field, field_validator, model_validator
 from torch import Tensor
 from torch.nn import functional
-from torch_geometric.data import Data
 
 from gnnmed.errors import nearest
+from gnnmed.pyg import Data
 from gnnmed.readers.cells import fold
 from gnnmed.records.record import Record
 from gnnmed.tasks.base import Task, tasks

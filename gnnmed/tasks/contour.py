@@ -9,7 +9,6 @@ from numpy.typing import NDArray
 from pydantic import Field
 from scipy import ndimage
 from torch import Tensor
-from torch_geometric.data import Data
 
 from gnnmed.anatomy.scans import Grid
 from gnnmed.errors import InputError
@@ -17,6 +16,7 @@ from gnnmed.extras import require
 from gnnmed.frames.base import LabelFrame, LabelMap
 from gnnmed.frames.grid import GridFrame
 from gnnmed.graphs.base import Layout
+from gnnmed.pyg import Data
 from gnnmed.records.record import Record
 from gnnmed.tasks.base import tasks
 from gnnmed.tasks.segmentation import Segmentation, relabel

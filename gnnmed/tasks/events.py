@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import torch
 from pydantic import Field
 from torch import Tensor
-from torch_geometric.data import Data
 
 from gnnmed.graphs.base import Layout
+from gnnmed.pyg import Data
 from gnnmed.tasks.base import tasks
 from gnnmed.tasks.classes import Classes
 from gnnmed.tasks.measures import share

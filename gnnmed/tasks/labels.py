@@ -9,8 +9,8 @@ import torch
 from pydantic import ConfigDict, Field, field_validator
 from torch import Tensor
 from torch.nn import functional
-from torch_geometric.data import Data
 
+from gnnmed.pyg import Data
 from gnnmed.readers.cells import NOT_AVAILABLE, fold
 from gnnmed.records.record import Record
 from gnnmed.tasks.base import Task, tasks

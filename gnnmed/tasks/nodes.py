@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 import torch
 from torch import Tensor
-from torch_geometric.data import Data
 
 from gnnmed.frames.base import Frame
 from gnnmed.graphs.base import Layout
 from gnnmed.layers.pooling import by_case
+from gnnmed.pyg import Data
 from gnnmed.records.record import Record
 from gnnmed.tasks.base import Task
 from gnnmed.tasks.measures import share

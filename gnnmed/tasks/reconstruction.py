@@ -4,10 +4,10 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor
-from torch_geometric.data import Data
 
 from gnnmed.frames.signal import SignalFrame
 from gnnmed.layers.pooling import by_case
+from gnnmed.pyg import Data
 from gnnmed.records.record import Record
 from gnnmed.tasks.base import tasks
 from gnnmed.tasks.nodes import FrameTask, column_means, read_shares, tally_shares, with_frames

@@ -7,7 +7,6 @@ import numpy as np
 import torch
 from pydantic import ConfigDict, Field, field_validator
 from torch import Tensor
-from torch_geometric.data import Data
 
 from gnnmed.anatomy.overlap import dice_by_class, surface_distance
 from gnnmed.errors import InputError, nearest
@@ -15,6 +14,7 @@ from gnnmed.frames.base import LabelFrame, LabelMap
 from gnnmed.frames.grid import GridFrame
 from gnnmed.graphs.base import Layout
 from gnnmed.layers.pooling import by_case
+from gnnmed.pyg import Data
 from gnnmed.records.record import Record
 from gnnmed.tasks.base import tasks
 from gnnmed.tasks.nodes import FrameTask, column_means, read_shares, tally_shares, with_frames

@@ -11,9 +11,9 @@ import torch
 from pydantic import Field
 from torch import Tensor
 from torch.nn import functional
-from torch_geometric.data import Data
 
 from gnnmed.graphs.base import Layout
+from gnnmed.pyg import Data
 from gnnmed.records.record import Record
 from gnnmed.tasks.base import Task, tasks
 from gnnmed.tasks.measures import mean_of_known, share

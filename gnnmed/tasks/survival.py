@@ -15,8 +15,8 @@ import torch
 from pydantic import Field, model_validator
 from torch import Tensor
 from torch.nn import functional
-from torch_geometric.data import Data
 
+from gnnmed.pyg import Data
 from gnnmed.records.record import Record
 from gnnmed.tasks.base import Chart, Task, tasks
 from gnnmed.tasks.concordance import binned_concordance, concordance

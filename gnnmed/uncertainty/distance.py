@@ -2,10 +2,10 @@
 
 import torch
 from torch import Tensor
-from torch_geometric.data import Data
 from torch_geometric.utils import scatter
 
 from gnnmed.network import Network
+from gnnmed.pyg import Data
 
 
 def distance(network: Network, graphs: Data) -> Tensor:

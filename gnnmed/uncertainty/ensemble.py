@@ -7,9 +7,9 @@ their mean. With privacy off there is no noise, so each member gets its own half
 
 import torch
 from torch import Tensor, nn
-from torch_geometric.data import Data
 
 from gnnmed.models.base import Model
+from gnnmed.pyg import Data
 
 _PRIME = 2_147_483_647
 

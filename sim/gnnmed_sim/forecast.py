@@ -15,10 +15,10 @@ import torch
 from pydantic import Field
 from scipy.special import ndtr, ndtri
 from torch import Tensor
-from torch_geometric.data import Data
 
 from gnnmed.options import Options, validate
 from gnnmed.patients import Patient, save_graphs
+from gnnmed.pyg import Data
 from gnnmed.study import Study
 from gnnmed.tasks.measures import exact_auc
 from gnnmed.terminal.progress import progress

@@ -14,10 +14,10 @@ from pathlib import Path
 import torch
 from scipy.special import betaincinv, ndtri
 from torch import Tensor
-from torch_geometric.data import Data
 
 from gnnmed.patients import Patient, save_graphs
 from gnnmed.privacy import accounting
+from gnnmed.pyg import Data
 from gnnmed.study import Study
 from gnnmed.terminal.progress import progress
 from gnnmed_client.door import Door

@@ -1,0 +1,19 @@
+"""PyG's containers, imported in half the time.
+
+Importing PyG makes half a million objects that last as long as the process. Python's collector
+would search them again and again as they pile up, and once more at exit, so it is paused for the
+import and then told to leave alone all that exists by then.
+"""
+
+import gc
+
+__all__ = ["Batch", "Data"]
+
+_collecting = gc.isenabled()
+gc.disable()
+try:
+    from torch_geometric.data import Batch, Data
+finally:
+    gc.freeze()
+    if _collecting:
+        gc.enable()
