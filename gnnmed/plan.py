@@ -47,6 +47,9 @@ class Plan(dict[str, Allowance]):
             for part in claim.parts
         )
         privacy = self._study.privacy
+        if claim.sampling.sums > (most := accounting.most_sampled_sums(privacy.delta)):
+            rule = f"At δ = {privacy.delta:g}, a plan with sampling may have {most:,} steps in all."
+            raise InputError(rule, place="training.steps", mend="Take fewer, or do not sample.")
         return accounting.sampled_budget(privacy.epsilon, privacy.delta, claim.sampling, others)
 
     def epsilon(self, costs: Mapping[str, float]) -> dict[Part, float]:

@@ -13,10 +13,18 @@ from typing import NamedTuple
 from scipy.optimize import brentq
 from scipy.special import log_ndtr, ndtr
 
+_LARGEST_PRV_EPSILON = 300
+"""Well past any study's, and short of where the accountant's exponentials overflow."""
+
 
 class Sampling(NamedTuple):
     rate: float
     sums: int
+
+
+def most_sampled_sums(delta: float) -> int:
+    """What the accountant can price. Each sum adds about 10⁻¹⁶ of rounding error to its δ."""
+    return min(100_000, round(delta * 1e14))
 
 
 def _delta(epsilon: float, mu: float) -> float:
@@ -32,8 +40,10 @@ def budget(epsilon: float, delta: float) -> float:
 
 def epsilon(cost: float, delta: float, sampled: Sequence[tuple[Sampling, float]] = ()) -> float:
     """The ε of full-batch sums that cost `cost` in all, and of sampled sums at a cost each."""
-    if sampled:
-        return _prv_epsilon(cost, delta, tuple(sampled))
+    if taken := tuple((plan, each) for plan, each in sampled if plan.sums):
+        # The accountant adds its margin of error, which can be more than sampling saves.
+        unsampled = cost + sum(plan.sums * each for plan, each in taken)
+        return min(_prv_epsilon(cost, delta, taken), epsilon(unsampled, delta))
     mu = math.sqrt(cost)
     if mu == 0 or _delta(0, mu) <= delta:
         return 0.0
@@ -42,14 +52,18 @@ def epsilon(cost: float, delta: float, sampled: Sequence[tuple[Sampling, float]]
 
 @cache
 def _prv_epsilon(cost: float, delta: float, sampled: tuple[tuple[Sampling, float], ...]) -> float:
-    from opacus.accountants import PRVAccountant
+    from opacus.accountants import PRVAccountant, RDPAccountant
 
-    accountant = PRVAccountant()
+    accountant, rough = PRVAccountant(), RDPAccountant()
     accountant.history = [(each**-0.5, plan.rate, plan.sums) for plan, each in sampled]
     if cost:
         accountant.history.append((cost**-0.5, 1.0, 1))
+    rough.history = accountant.history
     with warnings.catch_warnings(action="ignore"):  # It takes log(1 − rate), and rate may be 1.
-        return float(accountant.get_epsilon(delta, eps_error=0.01))
+        if (bound := float(rough.get_epsilon(delta))) > _LARGEST_PRV_EPSILON:
+            return bound
+        # Its grid spans ±bound, so a fixed error would take gigabytes for a large one.
+        return float(accountant.get_epsilon(delta, eps_error=max(0.01, bound / 1000)))
 
 
 @cache

@@ -33,7 +33,7 @@ class Training(Options):
     weight_decay: float | None = Field(None, ge=0)
     local_steps: int = Field(1, ge=1, le=1000)
     """Steps that a site takes in a round before the weights are averaged."""
-    sampling: float = Field(1.0, gt=0, le=1)
+    sampling: float = Field(1.0, ge=1e-6, le=1)
     """Each patient's chance of being in a step."""
     cluster: int = Field(250_000, ge=16)
     """The most nodes of one sparse graph in a step. A larger one gives a changing part."""

@@ -5,6 +5,7 @@ from dp_accounting import GaussianDpEvent, PoissonSampledDpEvent, get_sigma_gaus
 from dp_accounting.pld import PLDAccountant
 from scipy.stats import norm
 
+from gnnmed.errors import InputError
 from gnnmed.plan import Plan
 from gnnmed.privacy import accounting
 from gnnmed.splits import PARTS
@@ -47,3 +48,24 @@ def test_every_part_may_spend_the_whole_epsilon(files_of):
     spent = plan.epsilon({name: allowance.budget for name, allowance in plan.items()})
     assert all(2.999 < spent[part] <= 3 for part in PARTS)
     assert plan.epsilon({}) == dict.fromkeys(PARTS, 0)
+
+
+@pytest.mark.parametrize(("epsilon", "rate"), [(0.01, 0.1), (3, 0.999)])
+def test_the_accountants_margin_never_takes_a_plan_past_its_epsilon(files_of, epsilon, rate):
+    keys = f"privacy.epsilon={epsilon}", f"training.sampling={rate}", "training.steps=50"
+    plan = Plan(files_of("connectome").study(*keys))
+    assert plan.epsilon({name: each.budget for name, each in plan.items()})["train"] <= epsilon
+    assert plan.epsilon({"gradient": 0})["train"] == 0
+
+
+def test_sampled_plans_stop_short_of_the_accountants_rounding_error(files_of):
+    sums = accounting.most_sampled_sums(1e-10)
+    everyone = accounting.Sampling(1, sums), accounting.budget(3, 1e-10) / sums
+    assert accounting._prv_epsilon(0, 1e-10, (everyone,)) == pytest.approx(3.01, abs=1e-3)
+    keys = "privacy.delta=1e-10", "training.sampling=0.1", f"training.steps={sums + 1}"
+    with pytest.raises(InputError, match="may have 10,000 steps"):
+        Plan(files_of("connectome").study(*keys))
+
+
+def test_a_hopeless_plan_is_priced_without_overflow():
+    assert 300 < accounting.epsilon(0, 1e-5, [(accounting.Sampling(0.9, 10), 200)]) < math.inf
