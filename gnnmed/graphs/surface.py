@@ -139,4 +139,9 @@ def _nearest_labels(path: Path, mesh: Mesh) -> tuple[NDArray[np.int16], list[str
     """Each vertex takes the label of the closest voxel that has one."""
     mask, grid = read_mask(path)
     codes, names = read_label_map(path, grid)
-    return codes[mask][KDTree(grid.world(np.argwhere(mask))).query(mesh.vertices)[1]], names
+    distances, nearest = KDTree(grid.world(np.argwhere(mask))).query(mesh.vertices)
+    if (gap := np.median(distances)) > 3 * grid.spacing.max():
+        rule = f"A typical vertex of the surface lies {gap:.0f} mm from the nearest labelled voxel."
+        mend = "Put the surface in the volume's space, with mris_convert --to-scanner say."
+        raise InputError(rule, file=path, mend=mend)
+    return codes[mask][nearest], names

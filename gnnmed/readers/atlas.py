@@ -8,15 +8,12 @@ from typing import Any
 
 import nibabel
 import numpy as np
-from isal import igzip, isal_zlib
 from numpy.typing import NDArray
 
 from gnnmed.errors import InputError
-from gnnmed.readers.nifti import open_image, read_volume
+from gnnmed.readers.nifti import open_image, placement, read_volume, stored_voxels
 
 MOST_VOLUMES = 100_000
-
-_ZIP_ERROR: Any = isal_zlib.error
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,7 +32,7 @@ class Atlas:
 
 
 def read_atlas(path: Path) -> Atlas:
-    labels, affine = read_volume(path)
+    labels, affine = read_volume(path, sided=True)
     if labels.ndim != 3 or not np.allclose(labels, labels.round(), rtol=0, atol=0.01):
         raise InputError("An atlas must be a 3-D volume of whole numbers.", file=path)
     labels = labels.round().astype(np.int64)
@@ -53,8 +50,9 @@ def _on_grid(atlas: Atlas, shape: tuple[int, ...], affine: bytes) -> tuple[NDArr
     from scipy.ndimage import affine_transform
 
     to_atlas = np.linalg.solve(atlas.affine, np.frombuffer(affine).reshape(4, 4)).round(6)
-    regions = affine_transform(atlas.regions, to_atlas, output_shape=shape, order=0, cval=-1)
-    regions = regions.ravel(order="F")
+    regions = affine_transform(
+        atlas.regions, to_atlas, output_shape=shape, order=0, mode="grid-constant", cval=-1
+    ).ravel(order="F")
     voxels = np.argsort(regions, kind="stable")[(regions < 0).sum() :]
     return voxels, *np.unique(regions[voxels], return_index=True)
 
@@ -66,26 +64,21 @@ def region_series(path: Path, atlas: Atlas) -> NDArray[np.float64]:
     """
     with open_image(path) as image:
         _check_scan(image, path)
-        grid, stored = image.shape[:3], image.dataobj
-        voxels, present, starts = _on_grid(atlas, grid, image.affine.astype(float).tobytes())
+        grid, stored, affine = image.shape[:3], image.dataobj, placement(image, path, sided=True)
+        voxels, present, starts = _on_grid(atlas, grid, affine.tobytes())
         if 2 * len(present) <= len(atlas.numbers):
             rule = f"Only {len(present)} of the atlas's {len(atlas.numbers)} regions are in view."
             raise InputError(rule, file=path, mend="Register the scan to the atlas's space.")
         sums = np.empty((image.shape[3], len(present)))
         volume = np.empty(math.prod(grid), stored.dtype)
-        with igzip.open(path) if path.suffix == ".gz" else path.open("rb", buffering=0) as stream:
-            try:
-                stream.seek(stored.offset)
-                for at, row in enumerate(sums):
-                    if stream.readinto(volume.view(np.uint8).data) < volume.nbytes:
-                        raise EOFError(f"it ends in volume {at + 1} of {len(sums)}")
-                    values = volume.take(voxels, mode="wrap").astype(np.float64)
-                    np.add.reduceat(values, starts, out=row)
-                    if not np.isfinite(row).all():
-                        np.add.reduceat(np.where(np.isfinite(values), values, 0), starts, out=row)
-                stream.read(1)  # Reaching the end is what checks gzip's checksum.
-            except _ZIP_ERROR as error:
-                raise OSError(error) from None
+        with stored_voxels(image) as stream:
+            for at, row in enumerate(sums):
+                if stream.readinto(volume.view(np.uint8).data) < volume.nbytes:
+                    raise EOFError(f"it ends in volume {at + 1} of {len(sums)}")
+                values = volume.take(voxels, mode="wrap").astype(np.float64)
+                np.add.reduceat(values, starts, out=row)
+                if not np.isfinite(row).all():
+                    np.add.reduceat(np.where(np.isfinite(values), values, 0), starts, out=row)
     series = np.zeros((len(sums), len(atlas.numbers)))
     series[:, present] = sums / np.diff(starts, append=len(voxels)) * stored.slope + stored.inter
     return series
@@ -98,6 +91,3 @@ def _check_scan(image: Any, path: Path) -> None:
     if image.shape[3] > MOST_VOLUMES:
         rule = f"The scan has {image.shape[3]:,} volumes; the limit is {MOST_VOLUMES:,}."
         raise InputError(rule, file=path)
-    if not (image.header["sform_code"] or image.header["qform_code"]):
-        rule = "The header does not say where the scan lies, so left and right are unknown."
-        raise InputError(rule, file=path, mend="Export it with its sform or qform.")

@@ -17,11 +17,9 @@ from gnnmed.readers import bids
 from gnnmed.readers.arrays import read_matrix
 from gnnmed.readers.atlas import Atlas, region_series
 from gnnmed.readers.cells import fold
-from gnnmed.readers.nifti import open_image
+from gnnmed.readers.nifti import open_image, repetition_time
 from gnnmed.records.notes import note
 from gnnmed.records.record import Record
-
-_SECONDS = {"sec": 1.0, "msec": 1e-3, "usec": 1e-6}
 
 
 class BoldReading(Options):
@@ -67,7 +65,7 @@ def runs(record: Record) -> list[Run]:
 
 
 def _is_image(path: Path) -> bool:
-    return path.name.endswith((".nii", ".nii.gz"))
+    return path.name.lower().endswith((".nii", ".nii.gz"))
 
 
 @dataclass(frozen=True)
@@ -98,13 +96,12 @@ class Regions:
         with open_image(path) as image:
             if isinstance(image, nibabel.Cifti2Image):
                 return _from_cifti(image, path)
-            unit, sizes = image.header.get_xyzt_units()[1], image.header.get_zooms()
+            seconds = repetition_time(image)
         if self.atlas is None or reading.holds != "series":
             rule = 'A NIfTI scan needs an atlas in the study, and holds = "series".'
             raise InputError(rule, file=path, mend="Or give region series instead.")
         bids.check_space(path)
-        series = region_series(path, self.atlas)
-        return series, (), float(sizes[3]) * _SECONDS[unit] if unit in _SECONDS else None
+        return region_series(path, self.atlas), (), seconds
 
     def _order(self, header: Sequence[str], path: Path) -> list[int] | None:
         """Each region's column, −1 if it was left out as empty. None: take them as they come."""

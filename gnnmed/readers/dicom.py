@@ -86,7 +86,9 @@ def _pixels(path: Path) -> NDArray[np.float32]:
         data = pydicom.dcmread(path)
         if int(data.get("NumberOfFrames") or 1) > 1:
             raise InputError("The file holds many frames.", file=path, mend=_TO_NIFTI)
-        values = pydicom.pixels.apply_modality_lut(data.pixel_array, data).astype(np.float32)
+        indexed = data.PhotometricInterpretation == "PALETTE COLOR"
+        look_up = pydicom.pixels.apply_color_lut if indexed else pydicom.pixels.apply_modality_lut
+        values = look_up(data.pixel_array, data).astype(np.float32)
         if data.PhotometricInterpretation == "MONOCHROME1":
             values = 2 ** int(data.BitsStored) - 1 - values
     return np.moveaxis(np.atleast_3d(values), -1, 0)

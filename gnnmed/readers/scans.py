@@ -21,7 +21,11 @@ def is_volume(path: Path) -> bool:
 
 
 def scan_files(path: Path) -> list[Path]:
-    return series_files(path) if path.is_dir() else [path]
+    if path.is_dir():
+        return series_files(path)
+    if path.suffix in (".hdr", ".img"):
+        return [path.with_suffix(".hdr"), path.with_suffix(".img")]
+    return [path]
 
 
 def read_scan(path: Path, axes: int) -> Scan:
@@ -34,8 +38,6 @@ def read_scan(path: Path, axes: int) -> Scan:
     if values.ndim not in (3, 4) or values.dtype.kind not in "buif":
         rule = f"A volume holds real numbers on three axes, not {values.dtype} of {values.shape}."
         raise InputError(rule, file=path, mend='For pictures, set graph.kind = "image".')
-    if not np.isfinite(affine).all() or abs(np.linalg.det(affine)) < 1e-12:
-        raise InputError("The header gives the voxels no size.", file=path, mend="Mend its affine.")
     return Scan(values[None] if values.ndim == 3 else np.moveaxis(values, 3, 0), affine)
 
 
