@@ -37,5 +37,5 @@ class PositiveTies(Builder):
         series = torch.from_numpy(read_matrix(record.file).values)
         if series.shape[1] != self.regions:
             raise record.error(f"The series has {series.shape[1]} regions, not {self.regions}.")
-        ties = correlation(series).fill_diagonal_(0).float()
+        ties = correlation(series).fill_diagonal_(0)
         return [Data(x=4 * ties, adj=ties * (ties > self.least))]

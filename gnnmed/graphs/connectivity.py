@@ -8,12 +8,14 @@ from collections.abc import Callable
 
 import torch
 from torch import Tensor
-from torch.nn import functional
 
 
 def _unit_columns(series: Tensor) -> Tensor:
-    varies = series.amax(0) > series.amin(0)
-    return functional.normalize((series - series.mean(0)) * varies, dim=0, eps=1e-300)
+    """Centred in the series' own precision, since its level may dwarf its changes; then float32."""
+    centred = series - series[0]  # A constant column is now exactly zero.
+    centred -= centred.mean(0)
+    scale = centred.square().sum(0).rsqrt_().nan_to_num_(posinf=0)
+    return centred.mul_(scale).float()
 
 
 def standard_scores(series: Tensor) -> Tensor:

@@ -120,9 +120,9 @@ class Connectome(Builder):
             raise InputError(rule, file=run.scan, mend="Give the series.")
         else:
             values = values.tanh() if reading.holds == "fisher_z" else values
-            matrix = self._checked_matrix(values, run.scan)
-        strength = matrix.abs().fill_diagonal_(0).float()
-        _note_empty(~strength.any(0), run.scan)
+            matrix = self._checked_matrix(values, run.scan).float()
+        strength = matrix.abs().fill_diagonal_(0)
+        _note_empty(strength.amax(0) == 0, run.scan)
         edges = {}
         if self.edges == "threshold":
             edges["adj"] = strength * (strength > self.threshold)
@@ -133,7 +133,9 @@ class Connectome(Builder):
 
     def _measured(self, matrix: Tensor) -> Tensor:
         x = MEASURES[self.measure](matrix).fill_diagonal_(0)
-        return (x / x.square().mean().sqrt().clamp(min=1e-12)).float()
+        if (empty := matrix.abs().sum(0) == 1).any():  # Rounding would link them faintly.
+            x[empty] = x[:, empty] = 0
+        return x.mul_(len(x) / max(float(x.norm()), 1e-12))
 
     def _over_time(self, series: Tensor, file: Path) -> list[Tensor]:
         """Each case's [regions, steps, features]."""
@@ -143,7 +145,7 @@ class Connectome(Builder):
             rule = f"The study's windows need {needed} time points, not {len(series)}."
             raise InputError(rule, file=file, mend="Exclude the scan.")
         if self.measure == "series":
-            scores = standard_scores(series).float()
+            scores = standard_scores(series)
             return list(scores.unfold(0, self.steps, self.steps)[..., None])
         starts = torch.linspace(0, len(series) - self.window, self.steps).round().long()
         windows = [correlation(series[start : start + self.window]) for start in starts]
@@ -162,6 +164,8 @@ class Connectome(Builder):
             raise InputError("This is a symmetric matrix, not a series.", file=file, mend=mend)
         if points < 3:
             raise InputError(f"A series needs 3 time points or more, not {points}.", file=file)
+        if series.sum().isfinite():
+            return series
         series = series.masked_fill(series.isnan().all(0), 0)
         if not series.isfinite().all():
             point, region = (~series.isfinite()).nonzero()[0].add(1).tolist()

@@ -85,7 +85,7 @@ class ECG(Recorded):
         for window in (window for windows in blocks for window in windows):
             cases.append(Data(x=self._features(window)))
             if self.layout.adj is None:
-                strength = correlation(window.double().T).abs().fill_diagonal_(0).float()
+                strength = correlation(window.double().T).abs().fill_diagonal_(0)
                 cases[-1].adj = strongest(strength, self.neighbours)
         return cases
 

@@ -6,12 +6,14 @@ import re
 import unicodedata
 import zipfile
 import zlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from itertools import takewhile
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+import simdjson
 from numpy.typing import NDArray
 
 from gnnmed.errors import InputError, nearest
@@ -140,9 +142,11 @@ def _from_text(path: Path) -> Matrix:
     above = [text for number, text in lines[: 2 * _MOST_TITLE_LINES] if number < body[0][0]]
     if separator != ",":
         body = _with_decimal_points(body, path)
-    rows = [_cells(text, separator) for _, text in body[:_MOST_TITLE_LINES]]
-    labels = len(list(takewhile(_are_names, zip(*rows, strict=False))))
-    header = _header([_cells(text, separator) for text in above], len(rows[0]))
+    first, labels = _cells(body[0][1], separator), 0
+    if _are_names(first[:1]):
+        rows = [_cells(text, separator) for _, text in body[:_MOST_TITLE_LINES]]
+        labels = len(list(takewhile(_are_names, zip(*rows, strict=False))))
+    header = _header([_cells(text, separator) for text in above], len(first))
     values = _numbers(body, separator, labels, len(header) - labels, path)
     unnamed = len(header) == values.shape[1] - 1 or header[:1] == [""]
     if separator and header and unnamed and len(values) > 2 and _counts(values[:, 0]):
@@ -153,7 +157,7 @@ def _from_text(path: Path) -> Matrix:
     return Matrix(values, tuple(header[-width:]) if width <= len(header) <= width + labels else ())
 
 
-def _are_names(column: tuple[str, ...]) -> bool:
+def _are_names(column: Sequence[str]) -> bool:
     """Whether a column names its rows, rather than holding numbers that are badly written."""
     return not any(_is_number(c) or _is_missing(c) or _NEARLY_NUMBER.fullmatch(c) for c in column)
 
@@ -173,10 +177,9 @@ def _separator(rows: list[str]) -> str | None:
     text = "\n".join(row.strip() for row in rows)
     if ";" in text:
         return ";"
-    spaced = re.search(r"\d[^\S\n]+[-+]?\d", text)
-    if "," in text and "\t" not in text and not spaced:
-        return ","
-    return "\t" if "\t" in text and not re.search(r"\d +[-+]?\d", text) else None
+    if " " in text and re.search(r" (?<=\d ) *[-+]?\d", text):
+        return None
+    return next((mark for mark in "\t," if mark in text), None)
 
 
 def _cells(line: str, separator: str | None) -> list[str]:
@@ -227,15 +230,13 @@ def _numbers(
 ) -> NDArray[Any]:
     """The rows, less `labels` columns of names. Empty columns at the end count up to `least`."""
     if not labels:
-        try:
-            return np.loadtxt(
-                [text.replace("n/a", "nan") for _, text in body],
-                delimiter=separator,
-                ndmin=2,
-                comments=None,
-            )
-        except ValueError:
-            pass  # Cell by cell, to read gaps and quotes or to say what is wrong.
+        texts = [text for _, text in body]
+        with suppress(ValueError, TypeError, RuntimeError):
+            return _plain_numbers(texts, separator or " ")
+        with suppress(ValueError):
+            texts = [text.replace("n/a", "nan") for text in texts]
+            return np.loadtxt(texts, delimiter=separator, ndmin=2, comments=None)
+    # Cell by cell, to read gaps and quotes or to say what is wrong.
     rows = [(number, _cells(text, separator)[labels:]) for number, text in body]
     width = max(least, *(len(c) - _trailing_gaps(c) for _, c in rows[:_MOST_TITLE_LINES]))
     values = np.empty((len(rows), width))
@@ -249,6 +250,16 @@ def _numbers(
                 raise InputError(f'"{cell[:40]}" is not a number.', file=path, place=place)
             row[at] = math.nan if _is_missing(cell) else float(cell)
     return values
+
+
+def _plain_numbers(rows: list[str], separator: str) -> NDArray[np.float64]:
+    """Most programs write numbers as JSON does, and those are parsed four times as fast."""
+    text = "],[".join(rows).encode()
+    commas = text.translate(bytes.maketrans(separator.encode(), b","))
+    parsed: Any = simdjson.Parser().parse(b"[[%b]]" % commas)
+    if any("[" in row for row in rows) or len({len(row) for row in parsed}) > 1:
+        raise ValueError("not rows of one length")
+    return np.frombuffer(parsed.as_buffer(of_type="d")).reshape(len(rows), -1)
 
 
 def _trailing_gaps(cells: list[str]) -> int:

@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Iterable
+from functools import lru_cache
 from typing import Literal
 
 Mark = Literal[".", ","]
@@ -30,6 +31,7 @@ def tidy(text: str) -> str:
     return re.sub("[\u00a0\u2009\u202f]", " ", text).strip()
 
 
+@lru_cache(maxsize=1 << 12)
 def fold(text: str) -> str:
     """The same for all spellings of a name: `Male` and `male`; `1`, `01` and `1.0`."""
     text = " ".join(tidy(text).split()).casefold()

@@ -2,19 +2,21 @@
 
 import io
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from matplotlib import colormaps
-from matplotlib.figure import Figure
-from matplotlib.patches import Patch
 from numpy.typing import NDArray
+
+if TYPE_CHECKING:  # Every study imports this module, and few of them draw.
+    from matplotlib.figure import Figure
 
 _MOST_NAMED = 12
 
 
 def palette(classes: int) -> NDArray[np.float64]:
     """[classes, 3] distinct colours. The first is black."""
+    from matplotlib import colormaps
+
     colours = colormaps["turbo"]((np.arange(classes) * 0.381966 + 0.4) % 1)[:, :3]
     colours[0] = 0
     return colours
@@ -60,7 +62,9 @@ def surface_overlay(
     return _finished(figure, classes)
 
 
-def _panels(count: int) -> tuple[Figure, Any]:
+def _panels(count: int) -> tuple["Figure", Any]:
+    from matplotlib.figure import Figure
+
     figure = Figure(figsize=(6, 2 + count))
     panels = figure.subplots(count, 2, squeeze=False)
     figure.subplots_adjust(0.01, 0.12, 0.99, 0.92, 0.03, 0.03)
@@ -72,7 +76,9 @@ def _panels(count: int) -> tuple[Figure, Any]:
     return figure, panels
 
 
-def _finished(figure: Figure, classes: Sequence[str]) -> bytes:
+def _finished(figure: "Figure", classes: Sequence[str]) -> bytes:
+    from matplotlib.patches import Patch
+
     if len(classes) <= _MOST_NAMED:
         keys = [Patch(color=colour) for colour in palette(len(classes))[1:]]
         legend = figure.legend(keys, classes[1:], loc="lower center", ncols=4, fontsize=8)

@@ -12,11 +12,11 @@ SERIES = np.random.default_rng(0).normal(size=(50, 6)) @ np.triu(np.ones((6, 6))
 def test_measures_agree_with_their_definitions():
     matrix = correlation(torch.tensor(SERIES))
     shrunk = (np.corrcoef(SERIES.T) + np.eye(6)) / 2
-    np.testing.assert_allclose(matrix, np.corrcoef(SERIES.T), atol=1e-12)
-    np.testing.assert_allclose(logarithm(matrix), scipy.linalg.logm(shrunk), atol=1e-10)
+    np.testing.assert_allclose(matrix, np.corrcoef(SERIES.T), atol=1e-6)
+    np.testing.assert_allclose(logarithm(matrix), scipy.linalg.logm(shrunk), atol=1e-6)
     given_rest = shrunk[:2, :2] - shrunk[:2, 2:] @ np.linalg.solve(shrunk[2:, 2:], shrunk[2:, :2])
     partial = given_rest[0, 1] / np.sqrt(given_rest[0, 0] * given_rest[1, 1])
-    assert float(partial_correlation(matrix)[0, 1]) == pytest.approx(partial)
+    assert float(partial_correlation(matrix)[0, 1]) == pytest.approx(partial, abs=1e-6)
 
 
 @pytest.mark.parametrize("measure", MEASURES)
@@ -25,7 +25,12 @@ def test_a_constant_region_in_a_short_series_is_linked_to_nothing(measure):
     series[:, 2] = 0.1
     values = MEASURES[measure](correlation(series)).fill_diagonal_(0)
     assert values.isfinite().all()
-    assert values[2].abs().max() < 1e-12 < values[0].abs().max()
+    assert values[2].abs().max() < 1e-6 < values[0].abs().max()
+
+
+def test_a_high_level_does_not_drown_small_changes():
+    matrix = correlation(torch.tensor(SERIES * 1e-3 + 1e5))
+    np.testing.assert_allclose(matrix, np.corrcoef(SERIES.T), atol=1e-6)
 
 
 def test_an_edge_stays_if_either_end_wants_it():

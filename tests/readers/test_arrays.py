@@ -50,6 +50,15 @@ def test_text_as_people_save_it(habit, tmp_path):
     assert found.names == names
 
 
+@pytest.mark.parametrize("style", ["%.18e", "%.6f", "%g", "%d", "%+9.3f"])
+def test_every_digit_is_read_as_numpy_reads_it(style, tmp_path):
+    random = np.random.default_rng(0)
+    values = random.normal(size=(40, 30)) * 10.0 ** random.integers(-15, 15, (40, 30))
+    np.savetxt(tmp_path / "m.txt", values, style)
+    found = read_matrix(tmp_path / "m.txt").values
+    np.testing.assert_array_equal(found, np.loadtxt(tmp_path / "m.txt"))
+
+
 def test_gaps_are_not_numbers_and_move_nothing(tmp_path):
     (tmp_path / "m.tsv").write_text("a\tb\tc\nn/a\t1\t2\n3\t\t4\n5\t6\t\n")
     expected = [[np.nan, 1, 2], [3, np.nan, 4], [5, 6, np.nan]]
@@ -96,6 +105,9 @@ def test_nothing_is_unpickled(tmp_path):
         (CLEAN.replace("1.5", "ca1.5"), 'line 1, column 1: "ca1.5" is not a number'),
         ("1.5mV,2,3\n2.5mV,3,4\n", 'line 1, column 1: "1.5mV" is not a number'),
         ("1,234;2,345\n3,456;4,567\n", "may group thousands"),
+        (CLEAN.replace("8.5", "[8.5]"), r'line 3, column 2: "\[8.5\]" is not a number'),
+        (CLEAN.replace("8.5", "true"), 'line 3, column 2: "true" is not a number'),
+        (CLEAN + "1 2\n3 4 5 6", "line 1: The line has 3 values"),
         ("a b c\n", "no rows of numbers"),
         ("", "no rows of numbers"),
     ],
