@@ -37,7 +37,8 @@ class Network(nn.Module):
         members = [study.model.build(self.layout, outputs) for _ in range(size)]
         bagged = self.layout.dense and not study.private
         self.model = Ensemble(members, bagged=bagged) if size > 1 else members[0]
-        self.pretext = study.pretraining and study.pretraining.build(self.layout, self.model)
+        pretraining = study.pretraining
+        self.pretext = pretraining.build(self.layout, self.model) if pretraining else None
         self.site = Site(study, self.model)
         shape = (self.layout.nodes or 1, self.layout.features)
         self.register_buffer("centre", torch.zeros(shape))
