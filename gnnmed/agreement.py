@@ -12,9 +12,8 @@ from gnnmed import plugins
 from gnnmed.errors import InputError, nearest
 from gnnmed.options import Options, validate
 from gnnmed.study import Study
+from gnnmed.version import PROTOCOL, SAME_VERSION
 
-PROTOCOL = 1
-SAME_VERSION = "The coordinator and the sites need the same version of gnnmed."
 MOST_SITES = 2000
 
 
@@ -70,7 +69,7 @@ class Agreement(Options):
 
     @cached_property
     def text(self) -> str:
-        """Canonical JSON, with every default written out."""
+        """Canonical JSON, which fixes every default. No later release writes it otherwise."""
         return json.dumps(self.model_dump(mode="json"), sort_keys=True, separators=(",", ":"))
 
     @cached_property
@@ -93,8 +92,25 @@ def parse_agreement(text: str, public: Path, allowed: tuple[str, ...] | None = N
     `allowed` names the only plug-ins that it may load.
     """
     content, context = json.loads(text), {"folders": [public], "resolved": True}
-    if (protocol := content.get("protocol")) != PROTOCOL:
-        rule = f"The study uses protocol {protocol!r}, and this gnnmed {PROTOCOL}."
-        raise InputError(rule, mend=SAME_VERSION)
+    if (protocol := content.get("protocol")) not in range(1, PROTOCOL + 1):
+        raise _other_protocol(protocol)
     with plugins.only(allowed):
         return validate(Agreement, content, file="the study", context=context)
+
+
+def runnable_agreement(
+    text: str, digest: str, public: Path, allowed: tuple[str, ...] | None = None
+) -> Agreement:
+    """As `parse_agreement`, if this gnnmed can run it as the very study that has `digest`."""
+    agreement = parse_agreement(text, public, allowed)
+    if agreement.protocol != PROTOCOL:
+        raise _other_protocol(agreement.protocol)
+    if agreement.digest != digest:
+        rule = "This gnnmed would fill in or read the study otherwise than it is written."
+        raise InputError(rule, mend=SAME_VERSION)
+    return agreement
+
+
+def _other_protocol(protocol: object) -> InputError:
+    rule = f"The study uses protocol {protocol!r}, and this gnnmed {PROTOCOL}."
+    return InputError(rule, mend=SAME_VERSION)

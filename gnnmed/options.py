@@ -3,16 +3,37 @@
 import re
 import tomllib
 from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
-from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, ValidationInfo, model_validator
 
 from gnnmed.errors import InputError, InputErrors, nearest
 
 
+@dataclass(frozen=True)
+class _Before:
+    value: Any
+
+    def __call__(self, value: Any) -> bool:
+        return bool(value == self.value)
+
+
+def added(default: Any, *, before: Any, **constraints: Any) -> Any:
+    """A `Field` for a key that an earlier release lacked. `before` does what that release did.
+
+    A resolved study leaves the key out exactly when it has that value. So earlier studies keep
+    their meaning and their digests, whatever `default` is or becomes. Never change `before`.
+    """
+    return Field(default, exclude_if=_Before(before), **constraints)
+
+
 class Options(BaseModel):
-    """A frozen table of settings that refuses unknown keys."""
+    """A frozen table of settings that refuses unknown keys.
+
+    One that gnnmed wrote out, with every default, is read with `resolved` in the context.
+    """
 
     model_config = ConfigDict(
         extra="forbid", frozen=True, allow_inf_nan=False, serialize_by_alias=True
@@ -22,12 +43,26 @@ class Options(BaseModel):
     def known_keys(cls) -> list[str]:
         return [field.alias or name for name, field in cls.model_fields.items()]
 
+    @classmethod
+    def added_keys(cls) -> dict[str, Any]:
+        """Each with the value that it has in studies from before it was added."""
+        return {
+            field.alias or name: field.exclude_if.value
+            for name, field in cls.model_fields.items()
+            if isinstance(field.exclude_if, _Before)
+        }
+
     @model_validator(mode="before")
     @classmethod
-    def _refuse_unknown_keys(cls, data: Any) -> Any:
-        if isinstance(data, dict):
+    def _know_every_key(cls, data: Any, info: ValidationInfo) -> Any:
+        if not isinstance(data, dict):
+            return data
+        if not (info.context or {}).get("resolved"):
             refuse_unknown_keys(data, cls.known_keys())
-        return data
+            return data
+        if unknown := data.keys() - cls.known_keys():
+            raise ValueError(f'"{min(unknown)}" is a key of a newer gnnmed or plug-in. Upgrade.')
+        return cls.added_keys() | data
 
 
 def refuse_unknown_keys(data: dict[str, Any], known: list[str]) -> None:

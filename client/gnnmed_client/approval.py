@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from gnnmed.agreement import PROTOCOL, Agreement, parse_agreement
+from gnnmed.agreement import Agreement, runnable_agreement
 from gnnmed.errors import InputError
 from gnnmed.link.codes import Code, Refusal
 from gnnmed.network import Network
@@ -84,12 +84,11 @@ def open_study(ledger: Ledger, digest: str, public: Path, site: str, *, batches:
     with ledger.snapshot():
         revision, patients = ledger.require_open(digest), approved_patients(ledger, digest)
     try:
-        agreement = parse_agreement(ledger.agreement(digest), public)
+        agreement = runnable_agreement(ledger.agreement(digest), digest, public)
     except InputError:
         raise Refusal(Code.CHANGED) from None
     study = agreement.study
-    approved = digest, PROTOCOL, ledger.mechanism(digest)
-    if (agreement.digest, agreement.protocol, mechanism(study)) != approved:
+    if mechanism(study) != ledger.mechanism(digest):
         raise Refusal(Code.CHANGED)
     network = Network(study)
     workbench = Workbench(patients, partial(study.part, site=site), network, batches=batches)

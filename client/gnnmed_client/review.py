@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NoReturn
 
-from gnnmed.agreement import SAME_VERSION, Agreement, parse_agreement
+from gnnmed.agreement import Agreement, runnable_agreement
 from gnnmed.building import Built
 from gnnmed.errors import InputError, InputErrors
 from gnnmed.link import wire
@@ -35,10 +35,7 @@ def read_agreement(site: Site, digest: str, content: bytes) -> Agreement:
     try:
         if len(content) > _LARGEST_STUDY or hashlib.sha256(content).hexdigest() != digest:
             raise InputError("The study has been altered: it does not match its digest.")
-        agreement = parse_agreement(content.decode(), site.public, allowed)
-        if agreement.digest != digest:
-            rule = "This gnnmed would fill in or read the study otherwise than it is written."
-            raise InputError(rule, mend=SAME_VERSION)
+        agreement = runnable_agreement(content.decode(), digest, site.public, allowed)
         Plan(agreement.study)
     except InputError as error:
         refuse(site, digest, getattr(error, "problems", [error]))

@@ -12,7 +12,9 @@ from typing import Annotated, Literal
 
 from pydantic import BaseModel, Field
 
-SERVICE = "gnnmed.v1.Link"
+from gnnmed.version import PROTOCOL
+
+SERVICE = f"gnnmed.v{PROTOCOL}.Link"
 
 LARGEST_MESSAGE = 512 << 20
 MOST_WEIGHTS = 60_000_000

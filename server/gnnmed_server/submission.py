@@ -5,7 +5,7 @@ import secrets
 import time
 from collections.abc import Sequence
 
-from gnnmed.agreement import Agreement, parse_agreement
+from gnnmed.agreement import Agreement, runnable_agreement
 from gnnmed.errors import InputError, nearest
 from gnnmed.link import wire
 from gnnmed.network import Network
@@ -74,8 +74,4 @@ def submit(
 
 def submitted(coordinator: Coordinator, digest: str) -> Agreement:
     text = (coordinator.study_folder(digest) / "agreement.json").read_text("utf-8")
-    agreement = parse_agreement(text, coordinator.public)
-    if agreement.digest != digest:
-        rule = "This version of gnnmed reads the study otherwise than the one that offered it."
-        raise InputError(rule, file=agreement.study.name, mend="Submit it again.")
-    return agreement
+    return runnable_agreement(text, digest, coordinator.public)

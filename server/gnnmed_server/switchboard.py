@@ -1,6 +1,7 @@
 """The coordinator's end of the hospital link: all that is reachable on the sites' port."""
 
 import os
+import re
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -8,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from queue import Empty, SimpleQueue
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 os.environ.setdefault("GRPC_VERBOSITY", "NONE")  # Scanners of open ports would fill the log.
 
@@ -17,6 +18,7 @@ from grpc import ServicerContext
 
 from gnnmed.errors import InputError
 from gnnmed.link import certificates, wire
+from gnnmed.version import SAME_VERSION
 from gnnmed_server.coordinator import Coordinator, split_address
 from gnnmed_server.register import Denied
 
@@ -40,6 +42,21 @@ class _Connection:
     parcels: SimpleQueue[Parcel] = field(default_factory=SimpleQueue)
 
 
+class _Others(grpc.GenericRpcHandler):
+    """Takes the calls that are of another version of the link."""
+
+    def __init__(self, refuse: Callable[[str, ServicerContext], None]) -> None:
+        self._refuse = refuse
+
+    def service(self, call: Any) -> Any:
+        spoken = re.match(r"/(gnnmed\.v[0-9]{1,9}\.Link)/", call.method)
+        if not spoken or spoken[1] == wire.SERVICE:
+            return None
+        return grpc.stream_unary_rpc_method_handler(
+            lambda _, context: self._refuse(spoken[1], context)
+        )
+
+
 class Switchboard:
     def __init__(self, coordinator: Coordinator) -> None:
         self._coordinator, self._register = coordinator, coordinator.register
@@ -52,7 +69,7 @@ class Switchboard:
         handlers["Exchange"] = grpc.stream_stream_rpc_method_handler(self._exchange)
         server = grpc.server(
             ThreadPoolExecutor(_MOST_CALLS),
-            [grpc.method_handlers_generic_handler(wire.SERVICE, handlers)],
+            [grpc.method_handlers_generic_handler(wire.SERVICE, handlers), _Others(self._foreign)],
             options=[*wire.OPTIONS, ("grpc.so_reuseport", 0), ("grpc.max_concurrent_streams", 8)],
             maximum_concurrent_rpcs=_MOST_CALLS,
         )
@@ -101,6 +118,13 @@ class Switchboard:
             sender = self._register.value(sql, fingerprint) or "an unknown certificate"
             self._register.note(f"Refused a misshapen call from {sender}.")
             context.abort(grpc.StatusCode.INVALID_ARGUMENT, "The call is misshapen.")
+
+    def _foreign(self, spoken: str, context: ServicerContext) -> None:
+        with self._caller(context) as fingerprint:
+            site, _ = self._register.admit(fingerprint, invited=True)
+            own = f"the coordinator speaks {wire.SERVICE}"
+            self._register.note(f"{site} speaks {spoken}, and {own}. {SAME_VERSION}")
+            context.abort(grpc.StatusCode.UNIMPLEMENTED, own)
 
     def _enrol(self, body: bytes, context: ServicerContext) -> bytes:
         with self._caller(context) as fingerprint:

@@ -7,17 +7,21 @@ import sqlite3
 from contextlib import closing
 from datetime import timedelta
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 from safetensors.torch import load
 
-from gnnmed.agreement import parse_agreement
+from formats.keys import tables
+from gnnmed.agreement import Agreement, parse_agreement, runnable_agreement
 from gnnmed.building import build_patients
 from gnnmed.cohort import load_cohort
 from gnnmed.errors import InputError, StudyError
-from gnnmed.link import wire
+from gnnmed.graphs.base import builders
+from gnnmed.link import dial, wire
 from gnnmed.link.dial import Line, Rebuffed
+from gnnmed.options import added
 from gnnmed.predictions import predict
 from gnnmed.storage.model_file import load_model
 from gnnmed_client import audit, pack
@@ -31,6 +35,7 @@ from support import command
 
 STORED = Path(__file__).with_name("1")
 EXPECTED = json.loads((STORED / "expected.json").read_text())
+AGREEMENT = (STORED / "agreement.json").read_text()
 DIGEST, KEY = EXPECTED["digest"], EXPECTED["audit_key"]
 
 
@@ -58,7 +63,7 @@ def test_the_ledger_keeps_its_budget_withdrawals_and_signed_log(tmp_path):
     assert audit.recompute(audit.verify(ledger.lines(), [head])).agrees_with(totals)
     assert ledger.has_withdrawn("p00001") and not ledger.has_withdrawn("p00003")
     assert ledger.studies_of("p00003") == [DIGEST]
-    assert ledger.agreement(DIGEST) == (STORED / "agreement.json").read_text()
+    assert ledger.agreement(DIGEST) == AGREEMENT
 
     ledger.approve(Approval("next", "next", "{}", Budget(2, 0), ""), [], lifetime=Budget(5, 1))
     assert audit.recompute(audit.verify(ledger.lines(), [head])).epsilon == 5
@@ -142,38 +147,81 @@ def test_a_newer_model_is_refused(tmp_path):
         load_model(newer("model.safetensors", tmp_path, b"gnnmed-model-1"))
 
 
-def holds(now, then):
-    if isinstance(then, dict):
-        return all(key in now and holds(now[key], value) for key, value in then.items())
-    return now == then
+def test_every_key_of_a_study_is_as_released_or_says_what_it_was_before():
+    """A new key is declared with `gnnmed.options.added`, and none is removed or renamed."""
+    now = tables()
+    for file in STORED.parent.glob("*/keys.txt"):
+        for place, *then in map(str.split, file.read_text().splitlines()):
+            assert set(then) <= set(now[place].known_keys()), place
+            assert set(now[place].known_keys()) <= {*then, *now[place].added_keys()}, place
 
 
-def test_the_resolved_study_keeps_every_setting():
-    """A later version may add keys. The digest then changes, and the study is submitted again."""
-    text = (STORED / "agreement.json").read_text()
-    agreement = parse_agreement(text, STORED / "public")
-    assert holds(json.loads(agreement.text), json.loads(text))
+@pytest.fixture
+def later_release(monkeypatch):
+    """One with a new key that is on by default, and a new default for an old one."""
+
+    class Later(builders.kinds()["connectome"]):
+        shrinkage: float = added(0.5, before=0.0, ge=0)
+        neighbours: int = 3
+
+    monkeypatch.setitem(builders._kinds, "connectome", Later)
+    parse_agreement.cache_clear()
+    yield
+    parse_agreement.cache_clear()
+
+
+def test_a_stored_study_keeps_its_digest_and_meaning_in_a_later_release(later_release):
+    agreement = runnable_agreement(AGREEMENT, DIGEST, STORED / "public")
+    assert agreement.text == AGREEMENT
+    for study in (agreement.study, load_model(STORED / "model.safetensors").study):
+        assert (study.graph.shrinkage, study.graph.neighbours) == (0, 10)
+
+
+def test_the_digest_of_a_later_release_covers_its_new_default(later_release, files_of):
+    def agreed(*settings):
+        study = files_of("connectome").study("graph={kind='connectome', regions=12}", *settings)
+        return Agreement(study=study, roster={"one": "a" * 64, "two": "b" * 64})
+
+    by_default, off = agreed(), agreed("graph.shrinkage=0")
+    assert by_default.digest == agreed("graph.shrinkage=0.5").digest != off.digest
+    for each, value in ((by_default, 0.5), (off, 0)):
+        assert runnable_agreement(each.text, each.digest, STORED).study.graph.shrinkage == value
+    unsaid = by_default.text.replace('"neighbours":3,', "")
+    with pytest.raises(InputError, match="would fill in"):
+        runnable_agreement(unsaid, audit.hash_of(unsaid), STORED)
+
+
+def test_a_study_with_a_newer_key_is_refused():
+    with pytest.raises(InputError, match=r'"shrinkage" is a key of a newer gnnmed.*Upgrade'):
+        parse_agreement(AGREEMENT.replace('"mirror"', '"shrinkage":1,"mirror"'), STORED / "public")
+
+
+def test_a_study_of_an_earlier_protocol_opens_but_does_not_run(monkeypatch):
+    monkeypatch.setattr("gnnmed.agreement.PROTOCOL", 2)
+    assert parse_agreement.__wrapped__(AGREEMENT, STORED / "public").digest == DIGEST
+    with pytest.raises(InputError, match=r"uses protocol 1, and this gnnmed 2"):
+        runnable_agreement(AGREEMENT, DIGEST, STORED / "public")
 
 
 def test_a_study_of_another_protocol_is_refused_before_its_keys_are_read():
-    content = json.loads((STORED / "agreement.json").read_text()) | {"protocol": 2, "new": 1}
+    content = json.loads(AGREEMENT) | {"protocol": 2, "new": 1}
     with pytest.raises(InputError, match=r"uses protocol 2.*same version"):
         parse_agreement(json.dumps(content), STORED / "public")
 
 
-def test_a_site_says_that_its_coordinator_speaks_another_protocol(tmp_path, monkeypatch):
+def test_both_ends_say_that_their_protocols_differ(tmp_path, monkeypatch):
     with socket.create_server(("127.0.0.1", 0)) as free:
         address = f"127.0.0.1:{free.getsockname()[1]}"
     coordinator = Coordinator.create(tmp_path, address)
     invitation = coordinator.invite("north", term=timedelta(days=1))
-    with monkeypatch.context() as later:
-        later.setattr(wire, "SERVICE", "gnnmed.v2.Link")
-        server = Switchboard(coordinator).listen(address)
+    server = Switchboard(coordinator).listen(address)
+    monkeypatch.setattr(dial, "wire", SimpleNamespace(**vars(wire) | {"SERVICE": "gnnmed.v2.Link"}))
     try:
         with (
             Line(address, invitation.authority, invitation.credential) as line,
-            pytest.raises(Rebuffed, match="same version of gnnmed"),
+            pytest.raises(Rebuffed, match=r"v2.Link \(the coordinator speaks gnnmed.v1.Link"),
         ):
             line.enrol(wire.Enrolment(request="", audit_key=KEY))
     finally:
         server.stop(0).wait()
+    assert "north speaks gnnmed.v2.Link" in str(coordinator.register.rows("SELECT * FROM events"))

@@ -13,6 +13,8 @@ from contextlib import closing
 from importlib.metadata import version
 from pathlib import Path
 
+from keys import keys_text
+
 from gnnmed.building import build_patients
 from gnnmed.cohort import load_cohort
 from gnnmed.link.wire import Standing
@@ -81,6 +83,7 @@ def write(out, work):
     shutil.copy(work / "journal/000003.total", out / "journal")
     shutil.copy(work / "000004.request", out / "journal")
     (out / "agreement.json").write_text(agreement.text)
+    (out / "keys.txt").write_text(keys_text())
     shutil.copytree(coordinator.public, out / "public")
     save_model(out / "model.safetensors", SavedModel(study, network, guarantee(study)))
     total = journal.finished(3).outcome
