@@ -192,7 +192,7 @@ class Recorded(Builder):
         seconds = stream.recording.seconds
         self._check_count(seconds / self.step if self.tiled or not self.epochs else 0, file)
         own = stream.recording.events()
-        given: list[Event] = read_events(events_file) if events_file else own
+        given: list[Event] = read_events(events_file, file) if events_file else own
         if self.epochs:
             events = reading.labelled(given, events_file or file)
             times, labels = self.epochs.place(

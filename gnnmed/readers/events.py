@@ -1,6 +1,7 @@
 """Annotations of a recording, and how a site's words for them map to a study's labels."""
 
 import math
+import re
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -13,8 +14,10 @@ from gnnmed.options import Options
 from gnnmed.readers.arrays import read_lines
 from gnnmed.readers.damage import damage_reported
 from gnnmed.readers.tables import read_table
+from gnnmed.records.notes import note
 
 _TEXT_COLUMNS = ("trial_type", "eventtype", "label", "description", "stage", "value")
+_DAY = 24 * 3600
 
 
 class Event(NamedTuple):
@@ -77,7 +80,7 @@ def event_files(path: Path) -> list[Path]:
     return [path, *(header for header in [path.with_suffix(".hea")] if header.is_file())]
 
 
-def read_events(path: Path) -> list[Event]:
+def read_events(path: Path, recording: Path) -> list[Event]:
     """From a table, an EDF+ hypnogram, a WFDB annotation file or the listing that rdann prints."""
     if path.suffix.lower() in (".tsv", ".csv", ".xlsx"):
         return _from_table(path)
@@ -95,7 +98,8 @@ def read_events(path: Path) -> list[Event]:
     mend = "Copy it again, or save a .tsv with the columns onset, duration and label."
     with damage_reported(path, "The annotations cannot be read", mend):
         if path.suffix.lower() == ".edf":
-            return edf_events(library.read_edf(path))
+            events, lag = edf_events(library.read_edf(path)), _lag(path, recording)
+            return [event._replace(onset=event.onset + lag) for event in events]
         if not path.read_bytes().endswith(b"\0\0"):
             raise ValueError("it does not end as a WFDB annotation file does")
         marks = library.read_annotations(path.absolute())
@@ -105,6 +109,25 @@ def read_events(path: Path) -> list[Event]:
 
 def edf_events(edf: Any) -> list[Event]:
     return [Event(mark.onset, mark.duration or 0, mark.text) for mark in edf.annotations]
+
+
+def _lag(hypnogram: Path, recording: Path) -> int:
+    """Seconds from a recording's start to its hypnogram's, from which the annotations count."""
+    own, other = _time_of_day(hypnogram), _time_of_day(recording)
+    if not own or not other or own == other:
+        return 0
+    lag = (own - other + _DAY // 4) % _DAY - _DAY // 4
+    note(f"Its header starts {lag:+} s from the recording's, so it is moved.", file=hypnogram)
+    return lag
+
+
+def _time_of_day(path: Path) -> int:
+    """An EDF header's, in seconds. Zero is what writers put where they have none."""
+    if path.suffix.lower() not in (".edf", ".bdf", ".rec"):
+        return 0
+    with path.open("rb") as stream:
+        found = re.fullmatch(rb"(\d\d)\D(\d\d)\D(\d\d)", stream.read(184)[176:])
+    return 3600 * int(found[1]) + 60 * int(found[2]) + int(found[3]) if found else 0
 
 
 def clock_seconds(text: str, file: Path, line: int) -> float:

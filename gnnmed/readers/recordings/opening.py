@@ -1,5 +1,6 @@
 """The files of a recording, and the reader that opens them."""
 
+import glob
 import re
 from collections.abc import Callable
 from dataclasses import replace
@@ -9,7 +10,7 @@ from pathlib import Path
 from gnnmed.errors import InputError
 from gnnmed.readers.damage import COPY_AGAIN, damage_reported
 from gnnmed.readers.recordings.base import MOST_SECONDS, Recording, RecordingReading
-from gnnmed.readers.recordings.formats import open_edf, open_wfdb, open_with_mne
+from gnnmed.readers.recordings.formats import open_brainvision, open_edf, open_fif, open_wfdb
 from gnnmed.readers.recordings.plain import open_array, open_heartbeats
 
 
@@ -45,14 +46,16 @@ def recording_files(path: Path, *, segments: bool = True) -> list[Path]:
     """A recording's header, and the files that hold its samples and markers."""
     path = _header(path)
     suffix = path.suffix.lower()
-    if suffix == ".fif":
-        stem = re.sub(r"_split-0*1(?=_)", "_split-*", path.name)
-        parts = {*path.parent.glob(f"{path.stem}-[0-9]*.fif"), *path.parent.glob(stem)}
-        return [path, *sorted(parts - {path})]
+    if path.name.lower().endswith((".fif", ".fif.gz")):
+        name = glob.escape(path.name)
+        later = name.replace(".fif", "-[0-9]*.fif"), re.sub(r"_split-0*1(?=_)", "_split-*", name)
+        return [path, *sorted({part for each in later for part in path.parent.glob(each)} - {path})]
     if suffix not in (".hea", ".vhdr"):
         return [path]
     text = path.read_text("latin-1")
     if suffix == ".vhdr":
+        if "Codepage=UTF-8" in text:
+            text = path.read_text("utf-8", "replace")
         names = re.findall(r"(?im)^(?:Data|Marker)File\s*=\s*(.+?)\s*$", text)
         return [path, *(path.parent / name.replace("$b", path.stem) for name in names)]
     first, *names = re.findall(r"(?m)^\s*([^#\s]\S*)", text) or [""]
@@ -67,7 +70,7 @@ _FORMATS: dict[str, Callable[[Path, RecordingReading], Recording]] = {
     ".edf": open_edf,
     ".bdf": open_edf,
     ".rec": open_edf,
-    ".fif": open_with_mne,
-    ".vhdr": open_with_mne,
+    ".fif": open_fif,
+    ".vhdr": open_brainvision,
     ".hea": open_wfdb,
 }
