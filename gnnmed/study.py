@@ -16,6 +16,7 @@ from pydantic import (
 
 from gnnmed.adaptation.options import Adaptation
 from gnnmed.graphs.base import Builder, Layout, builders
+from gnnmed.limits import Capped, check_size
 from gnnmed.models.base import Architecture, architectures
 from gnnmed.options import Options, override, read_toml, validate
 from gnnmed.patients import Patient
@@ -41,7 +42,7 @@ class Privacy(Options):
 class Consortium(Options):
     quorum: int | None = Field(None, ge=1)
     """The fewest sites in a round. By default half the roster, and more than `tolerate`."""
-    deadline: float = Field(600, gt=0)
+    deadline: float = Field(600, gt=0, le=30 * 86400)
     """Seconds to wait for a site that goes quiet in a round."""
     test_only: list[str] = []
     """Sites that never train or calibrate: all their patients are in the test part."""
@@ -93,7 +94,13 @@ class Study(Options):
         }
 
     @model_validator(mode="after")
-    def _parts_agree(self) -> Self:
+    def _can_be_run(self) -> Self:
+        with Capped():  # Some checks build the model.
+            self._check_parts()
+            check_size(self)
+        return self
+
+    def _check_parts(self) -> None:
         if inside := sorted(set(self.include) & set(self.graph.supplies)):
             raise ValueError(
                 f'include needs a column of the cohort, and "{inside[0]}" is in files.'
@@ -130,7 +137,6 @@ class Study(Options):
             self.start.check(self)
         if not self.split.test and not self.consortium.test_only:
             raise ValueError("split.test is 0, so name some sites in consortium.test_only.")
-        return self
 
     @field_validator("model", mode="before")
     @classmethod

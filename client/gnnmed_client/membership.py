@@ -158,10 +158,14 @@ def lodged_head(site: Site) -> str:
 
 def fetch_study(site: Site, line: Line, digest: str) -> bytes:
     """A study's text, not yet checked. Its public files are put in place."""
+    room = wire.LARGEST_PUBLIC_FILES
     for sha256, name in site.offers[digest].files.items():
         if not (site.public / sha256 / Path(name).name).is_file():
             content = line.fetch(digest, sha256)
             if hashlib.sha256(content).hexdigest() != sha256:
                 raise Rebuffed(f"The public file {name!r} is not the one that the study pins.")
+            if (room := room - len(content)) < 0:
+                limit = wire.LARGEST_PUBLIC_FILES >> 20
+                raise Rebuffed(f"The study's public files are past the limit of {limit} MiB.")
             keep_public_file(site.public, name, content)
     return line.fetch(digest, "agreement")

@@ -27,6 +27,7 @@ from gnnmed.options import Options
 from gnnmed.pyg import Data
 from gnnmed.records.record import Record
 
+_MOST_NODES = 4096
 _Name = Annotated[str, StringConstraints(pattern=r"^[A-Za-z][A-Za-z0-9_]*$")]
 _View = Annotated[SerializeAsAny[Builder], BeforeValidator(builders.parse)]
 
@@ -48,6 +49,10 @@ class Views(Builder):
                 raise ValueError(f'View "{name}" must be one static graph of a fixed size.')
             if view.scaling not in (self.scaling, type(view).model_fields["scaling"].default):
                 raise ValueError(f'Views are scaled together. Move "scaling" out of "{name}".')
+        if (nodes := sum(view.layout.shape[0] for view in self.views.values())) > _MOST_NODES:
+            raise ValueError(
+                f"The views have {nodes:,} nodes, and the limit is {_MOST_NODES:,}. Use fewer."
+            )
         return self
 
     @cached_property

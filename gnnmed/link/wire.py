@@ -17,8 +17,8 @@ from gnnmed.version import PROTOCOL
 SERVICE = f"gnnmed.v{PROTOCOL}.Link"
 
 LARGEST_MESSAGE = 512 << 20
-MOST_WEIGHTS = 60_000_000
-"""A reply has eight bytes for each weight, and must fit in a message."""
+LARGEST_PUBLIC_FILES = 512 << 20
+"""All those of one study together."""
 LARGEST_HEAD = 2048
 FIRST_NODE = 100
 

@@ -8,7 +8,6 @@ from collections.abc import Sequence
 from gnnmed.agreement import Agreement, runnable_agreement
 from gnnmed.errors import InputError, nearest
 from gnnmed.link import wire
-from gnnmed.network import Network
 from gnnmed.options import validate
 from gnnmed.plan import Plan
 from gnnmed.public_file import keep_public_file, public_files
@@ -42,15 +41,11 @@ def submit(
     }
     agreement = validate(Agreement, terms, file=study.name)
     Plan(study)
-    if (size := Network(study).size) > wire.MOST_WEIGHTS:
-        rule = f"The model has {size:,} weights; the limit is {wire.MOST_WEIGHTS:,}."
-        raise InputError(rule, file=study.name, mend="Make it smaller.")
-
     files = {file.sha256: file for file in public_files(study)}
+    if sum(file.path.stat().st_size for file in files.values()) > wire.LARGEST_PUBLIC_FILES:
+        rule = f"The public files may have {wire.LARGEST_PUBLIC_FILES >> 20} MiB in all."
+        raise InputError(rule, file=study.name, mend="Use smaller ones.")
     for file in public_files(study):
-        if file.path.stat().st_size > wire.LARGEST_MESSAGE:
-            rule = f"A public file may have {wire.LARGEST_MESSAGE >> 20} MiB at most."
-            raise InputError(rule, file=file.path)
         if files[file.sha256].name != file.name:
             rule = f"This is the same file as {files[file.sha256].name}."
             raise InputError(rule, file=file.path, mend="Use one name for it.")

@@ -93,11 +93,31 @@ def test_a_dishonest_offer_is_refused(run, monkeypatch):
     assert_refused(run, offered(protocol=lambda terms: 2), "uses protocol 2")
     assert_refused(run, offered(nonce=lambda terms: ""), "not made for this ledger")
 
+    def vast(terms):
+        study = terms["study"]
+        graph = study.graph.model_copy(update={"atlas": None, "regions": 2000})
+        target = study.target.model_copy(update={"classes": list(map(str, range(1000)))})
+        del graph.__dict__["layout"]
+        return study.model_copy(update={"graph": graph, "target": target})
+
+    with monkeypatch.context() as unchecked:
+        unchecked.setattr("gnnmed.study.check_size", lambda study: None)
+        digest = offered(study=vast)
+    assert_refused(run, digest, "the limit is 60,000,000")
+
     altered = run.submit(run.study)
     file = run.home(COORDINATOR) / "studies" / altered / "agreement.json"
     file.write_text(file.read_text().replace('"epsilon":3.0', '"epsilon":3.5'))
     assert_refused(run, altered, "has been altered")
     assert run.submit(run.study) != run.submit(run.study)
+
+
+def test_a_site_keeps_no_public_files_past_the_limit(run, monkeypatch):
+    digest = run.submit(run.study)
+    monkeypatch.setattr("gnnmed.link.wire.LARGEST_PUBLIC_FILES", 10)
+    assert "past the limit" in run.attempt("site1", "studies", digest)[1]
+    assert not list(run.home("site1").glob("public/*"))
+    assert "MiB in all" in run.attempt(COORDINATOR, "submit", run.study)[1]
 
 
 def test_a_study_cannot_make_a_site_run_a_file_or_a_plugin_unasked(run, tmp_path, monkeypatch):
