@@ -131,7 +131,7 @@ def _cut_edges(graphs: Data) -> None:
 def _check_layers(model: nn.Module) -> None:
     for name, layer in model.named_modules():
         if list(layer.parameters(recurse=False)) and type(layer) not in (nn.Linear, Weights):
-            raise TypeError(
+            raise ValueError(
                 f'Layer "{name}" is a {type(layer).__name__}, but a batched model keeps its '
                 "weights in nn.Linear and Weights only. Set batched = False on the model."
             )
