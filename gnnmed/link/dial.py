@@ -1,18 +1,15 @@
 """A site's end of the hospital link. It only ever dials out."""
 
-import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from queue import SimpleQueue
 from typing import Self, TypeVar
 from urllib.request import getproxies_environment, proxy_bypass_environment  # type: ignore
 
-os.environ.setdefault("GRPC_VERBOSITY", "NONE")  # gnnmed says what went wrong, in its own words.
-
 import grpc
 from pydantic import BaseModel, ValidationError
 
-from gnnmed.errors import StudyError
+from gnnmed.errors import InputError, StudyError
 from gnnmed.link import wire
 
 T = TypeVar("T", bound=BaseModel)
@@ -33,13 +30,22 @@ class Barred(StudyError):
     """The coordinator will not take this certificate, however often it is asked."""
 
 
+def _proxy_for(address: str) -> str | None:
+    proxy = None if proxy_bypass_environment(address) else getproxies_environment().get("https")
+    if not proxy:
+        return None
+    scheme, _, place = proxy.rpartition("://")
+    if scheme.lower() not in ("", "http"):  # gRPC would pass it by, and dial directly.
+        mend = "Name an http:// one, or list the coordinator in NO_PROXY."
+        raise InputError("The link cannot use this kind of proxy.", place="HTTPS_PROXY", mend=mend)
+    return f"http://{place}"
+
+
 class Line:
     def __init__(self, address: str, authority: str, credential: str) -> None:
         """Trusts `authority` alone, and goes through the proxy in HTTPS_PROXY if there is one."""
         self._address = address
-        proxy = None if proxy_bypass_environment(address) else getproxies_environment().get("https")
-        if proxy and "://" not in proxy:
-            proxy = f"http://{proxy}"
+        proxy = _proxy_for(address)
         options = [
             *wire.OPTIONS,
             ("grpc.http_proxy", proxy) if proxy else ("grpc.enable_http_proxy", 0),
@@ -100,7 +106,7 @@ class Line:
             code, details = error.code(), ascii(error.details() or "")[1:-1][:400]
             if code == grpc.StatusCode.PERMISSION_DENIED:
                 raise Barred(f"The coordinator refuses: {details}") from None
-            if code == grpc.StatusCode.RESOURCE_EXHAUSTED:
+            if code == grpc.StatusCode.RESOURCE_EXHAUSTED and "larger than max" in details:
                 limit = wire.LARGEST_MESSAGE >> 20
                 raise Rebuffed(f"A message is oversized: the limit is {limit} MiB.") from None
             if code == grpc.StatusCode.UNIMPLEMENTED:

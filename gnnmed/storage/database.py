@@ -27,6 +27,7 @@ class Database:
         self._db = db or _connect(path)
         try:
             self._db.execute("PRAGMA synchronous = EXTRA")
+            self._db.execute("PRAGMA fullfsync = ON")  # On macOS, fsync stops at the disk's cache.
             self._db.execute("PRAGMA secure_delete = FAST")
             version = self.value("PRAGMA user_version")
         except sqlite3.OperationalError:

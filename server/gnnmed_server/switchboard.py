@@ -1,6 +1,5 @@
 """The coordinator's end of the hospital link: all that is reachable on the sites' port."""
 
-import os
 import re
 import threading
 import time
@@ -10,8 +9,6 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from queue import Empty, SimpleQueue
 from typing import Any, NamedTuple
-
-os.environ.setdefault("GRPC_VERBOSITY", "NONE")  # Scanners of open ports would fill the log.
 
 import grpc
 from grpc import ServicerContext
@@ -65,7 +62,8 @@ class Switchboard:
 
     def listen(self, address: str) -> grpc.Server:
         calls = {"Enrol": self._enrol, "Sync": self._sync, "Fetch": self._fetch}
-        handlers = {name: grpc.unary_unary_rpc_method_handler(c) for name, c in calls.items()}
+        # As a stream, a call's body is awaited and read only once its caller has been admitted.
+        handlers = {name: grpc.stream_unary_rpc_method_handler(c) for name, c in calls.items()}
         handlers["Exchange"] = grpc.stream_stream_rpc_method_handler(self._exchange)
         server = grpc.server(
             ThreadPoolExecutor(_MOST_CALLS),
@@ -126,22 +124,22 @@ class Switchboard:
             self._register.note(f"{site} speaks {spoken}, and {own}. {SAME_VERSION}")
             context.abort(grpc.StatusCode.UNIMPLEMENTED, own)
 
-    def _enrol(self, body: bytes, context: ServicerContext) -> bytes:
+    def _enrol(self, body: Iterator[bytes], context: ServicerContext) -> bytes:
         with self._caller(context) as fingerprint:
             self._register.admit(fingerprint, invited=True)
-            enrolment = wire.Enrolment.model_validate_json(body)
+            enrolment = wire.Enrolment.model_validate_json(next(body, b""))
             return self._coordinator.enrol(fingerprint, enrolment).model_dump_json().encode()
 
-    def _sync(self, body: bytes, context: ServicerContext) -> bytes:
+    def _sync(self, body: Iterator[bytes], context: ServicerContext) -> bytes:
         with self._caller(context) as fingerprint:
             site, _ = self._register.admit(fingerprint)
-            news = self._register.hear(site, wire.Standing.model_validate_json(body))
+            news = self._register.hear(site, wire.Standing.model_validate_json(next(body, b"")))
             return news.model_dump_json().encode()
 
-    def _fetch(self, body: bytes, context: ServicerContext) -> bytes:
+    def _fetch(self, body: Iterator[bytes], context: ServicerContext) -> bytes:
         with self._caller(context) as fingerprint:
             site, _ = self._register.admit(fingerprint)
-            wanted = wire.Wanted.model_validate_json(body)
+            wanted = wire.Wanted.model_validate_json(next(body, b""))
             if file := self._coordinator.file_for(site, wanted):
                 return file.read_bytes()
             self._register.note(f"Refused {site} a file of {wanted.study[:12]}.")

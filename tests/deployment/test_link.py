@@ -4,8 +4,11 @@ import json
 import shutil
 import socket
 import socketserver
+import subprocess
+import sys
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 
@@ -13,6 +16,7 @@ import grpc
 import pytest
 
 from deployed import COORDINATOR, until
+from gnnmed.errors import InputError
 from gnnmed.link import certificates, wire
 from gnnmed.link.dial import Barred, Line, Rebuffed, Unreachable
 from gnnmed_client.membership import ask_news, dial
@@ -119,6 +123,43 @@ def test_an_oversized_message_is_refused_in_either_direction(run, monkeypatch):
     assert (
         status == 1 and "oversized" in output and "oversized" in run.ask("site2", "log")[-1]["why"]
     )
+
+
+def test_a_barred_caller_is_refused_before_it_has_sent_its_body(run):
+    authority, sent = Coordinator(run.home(COORDINATOR)).authority, threading.Event()
+    with Line(run.address, authority.certificate, credential(authority)) as line:
+        for method in ("Enrol", "Sync", "Fetch"):
+            call = line._channel.stream_unary(f"/{wire.SERVICE}/{method}")
+            error = call.future(iter(sent.wait, True), timeout=10).exception()
+            assert error.code() == grpc.StatusCode.PERMISSION_DENIED
+    sent.set()
+
+
+def test_a_busy_coordinator_is_not_taken_for_an_oversized_message():
+    authority = certificates.Authority.create()
+    own = authority.server_credential("127.0.0.1").encode()
+    handlers = {"Fetch": grpc.unary_unary_rpc_method_handler(lambda body, context: b"")}
+    generic = grpc.method_handlers_generic_handler(wire.SERVICE, handlers)
+    server = grpc.server(ThreadPoolExecutor(1), [generic], maximum_concurrent_rpcs=0)
+    port = server.add_secure_port("127.0.0.1:0", grpc.ssl_server_credentials([(own, own)]))
+    server.start()
+    line = Line(f"127.0.0.1:{port}", authority.certificate, credential(authority))
+    with line, pytest.raises(Unreachable, match="out of reach: Concurrent"):
+        line.fetch("0" * 64, "model")
+    server.stop(None)
+
+
+def test_a_proxy_that_grpc_would_pass_by_is_refused(monkeypatch):
+    monkeypatch.setenv("no_proxy", "")
+    monkeypatch.setenv("https_proxy", "socks5://127.0.0.1:1080")
+    with pytest.raises(InputError, match="HTTPS_PROXY"):
+        Line("127.0.0.1:8443", "", "")
+
+
+def test_grpc_is_quiet_though_flower_is_imported_first(monkeypatch):
+    monkeypatch.delenv("GRPC_VERBOSITY")
+    code = "import os, gnnmed.link.codec; print(os.environ['GRPC_VERBOSITY'])"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "NONE\n"
 
 
 def test_revoking_cuts_a_live_connection_and_renewing_does_not(run):
