@@ -156,12 +156,12 @@ class Door:
             assert claim.sampling
             return self._random.uniform(patients) < claim.sampling.rate
 
-        # Dropout's masks go to the patients in turn, so a model may not leave them a known seed.
-        torch.default_generator.manual_seed(seed := self._random.seed())
-        if torch.cuda.is_available():
-            torch.cuda.manual_seed_all(seed)
         sums = study.workbench.run(
-            clipped, claim.parts, prepared=query.prepared, sample=sample if claim.sampling else None
+            clipped,
+            claim.parts,
+            prepared=query.prepared,
+            sample=sample if claim.sampling else None,
+            seed=self._random.seed,
         )
         return sum(sums, torch.zeros(query.size, dtype=torch.float64))
 

@@ -84,14 +84,23 @@ class Workbench:
         *,
         prepared: bool,
         sample: Callable[[int], Tensor] | None = None,
+        seed: Callable[[], int] | None = None,
     ) -> Iterator[T]:
-        """`work` on each chunk of `parts`. `sample` says which of so many patients to take."""
+        """`work` on each chunk of `parts`. `sample` says which of so many patients to take.
+
+        Each chunk's dropout has a `seed` of its own. Torch keeps only 32 bits of one, so draws
+        that went to the patients in turn could be guessed, and would show who was absent.
+        """
         self._forget_if_stale()
         try:
             for part in parts:
                 for group in groups(self._parts[part], batched=self._batched):
                     count = len(group)
                     chosen = sample(count) if sample else torch.ones(count, dtype=torch.bool)
+                    if seed:
+                        torch.default_generator.manual_seed(seed())
+                    if seed and self._gpu:
+                        torch.cuda.manual_seed(seed())
                     yield from self._attempt(work, group, chosen, prepared)
         finally:
             self._place(_CPU)

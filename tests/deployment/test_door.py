@@ -3,6 +3,7 @@
 import math
 import time
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import numpy as np
 import pytest
@@ -19,6 +20,7 @@ from gnnmed.network import Network
 from gnnmed.plan import Plan
 from gnnmed.privacy import ring
 from gnnmed.public_file import keep_public_file, public_files
+from gnnmed.queries.count import Count
 from gnnmed.queries.gradient import Gradient
 from gnnmed_client import approval, audit
 from gnnmed_client.door import Door
@@ -271,3 +273,21 @@ def test_weights_that_magnify_rounding_cannot_pass_the_clip_at_a_real_site(files
     for seed in range(20):
         totals = torch.stack([total(*site, seed) for site in sites])
         assert totals.diff(dim=0).norm(dim=1).max() <= 0.01
+
+
+def test_no_patients_dropout_depends_on_who_came_before(small):
+    """Torch keeps 32 bits of a seed. Whoever tried them all could tell if its draws had shifted."""
+    draws = []
+
+    class Drawing(Count):
+        def vectors(self, chunk, arguments):
+            draws.append((torch.initial_seed(), float(torch.rand(()))))
+            return super().vectors(chunk, arguments)
+
+    with Consortium(*small, door=partial(Door, batches=False)) as run:
+        study = first(run)._study(run.agreement.digest)
+        query = Drawing(run.agreement.study, study.network)
+        first(run)._sum(study, query, study.plan["count"].claim, {}, 1.0)
+    assert len({seed for seed, _ in draws}) == len(draws) > 1
+    for seed, drawn in draws:
+        assert drawn == float(torch.rand((), generator=torch.Generator().manual_seed(seed)))
