@@ -1,34 +1,44 @@
 """A digest of the code that makes releases, so that an upgrade cannot change them unasked."""
 
-import hashlib
 import inspect
-from collections.abc import Iterable, Iterator
+import re
+from collections.abc import Iterator
 from functools import cache
-from importlib.metadata import version
 from pathlib import Path
 
 import gnnmed
+import gnnmed_client
 from gnnmed.registry import plugins_in
+from gnnmed.sources import digest_of, files_digest, library_version, package_digest
 
-_OWN = ("app.py", "approval.py", "door.py", "ledger.py", "workbench.py")
-_ASIDE = {"cli.py", "readers", "report", "terminal"}
-"""Parts of the library that play no part between approved records and a reply."""
-_LIBRARIES = ("cryptography", "numpy", "opacus", "scipy", "torch", "torch-geometric")
+_ASIDE = re.compile(r"gnnmed\.cli$|gnnmed\.report\.(?!overlays|__init__)|gnnmed_client\.commands\.")
+"""No running site uses these. All the rest is covered, so a new module cannot be overlooked."""
+_LIBRARIES = "cryptography numpy opacus safetensors scipy torch torch_geometric"
+_KNOWN = {"gnnmed", "pydantic", *_LIBRARIES.split()}
+
+
+def covered() -> dict[str, Path]:
+    """The modules that an approval is for, with their files."""
+    roots = [Path(package.__path__[0]) for package in (gnnmed, gnnmed_client)]
+    modules = {
+        ".".join(file.relative_to(root.parent).parts).removesuffix(".py"): file
+        for root in roots
+        for file in sorted(root.rglob("*.py"))
+    }
+    return {name: file for name, file in modules.items() if not _ASIDE.match(name)}
 
 
 @cache
 def installed() -> str:
     """Of the code as it was when this process first asked."""
-    root = Path(gnnmed.__file__).parent
-    files = [f for f in sorted(root.rglob("*.py")) if f.relative_to(root).parts[0] not in _ASIDE]
-    files += [Path(__file__).with_name(name) for name in _OWN]
-    return _digest([*(file.read_text("utf-8") for file in files), *map(version, _LIBRARIES)])
+    return digest_of([files_digest(covered().values()), *map(library_version, _LIBRARIES.split())])
 
 
 def mechanism(study: object) -> str:
-    """Of the installed code, with the modules of a study's plug-ins."""
-    plugins = list(map(_source, _plugin_classes(study)))
-    return installed() + (f"+{_digest(plugins)}" if plugins else "")
+    """Of the installed code, with the packages of a study's plug-ins."""
+    modules = [cls.__module__ for cls in _plugin_classes(study)]
+    own = [module for module in modules if module.partition(".")[0] not in _KNOWN]
+    return installed() + (f"+{digest_of(map(package_digest, own))}" if modules else "")
 
 
 def is_installed(approved: str) -> bool:
@@ -40,13 +50,3 @@ def _plugin_classes(study: object) -> Iterator[type]:
     for part in plugins_in(study):
         for cls in type(part).__mro__:  # A plain torch module is held by a class made for it.
             yield from (cls, *filter(inspect.isclass, vars(cls).values()))
-
-
-@cache
-def _source(cls: type) -> str:
-    file = getattr(inspect.getmodule(cls), "__file__", None)
-    return hashlib.sha256(Path(file).read_bytes()).hexdigest() if file else ""
-
-
-def _digest(texts: Iterable[str]) -> str:
-    return hashlib.sha256("\0".join(texts).encode()).hexdigest()
