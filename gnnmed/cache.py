@@ -1,19 +1,22 @@
 """Built graphs, kept between runs by their files' content and the recipe that made them.
 
-    FOLDER/<digest of the patient's id>/<digest of content, recipe and code>.safetensors
+    FOLDER/<the patient's id>/<the code>-<the content and the recipe>.safetensors, each as a digest
 
 An entry holds one record's cases without their labels, so studies that differ only in target,
-model or budget share it. Entries are patients' data. The folder may be deleted at any time.
+model or budget share it. Entries are patients' data, so none outlives its use for long. The
+folder may be deleted at any time.
 """
 
 import hashlib
 import json
+import os
+import re
 import shutil
-import sys
+import time
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
-from functools import cache, lru_cache
-from importlib.metadata import PackageNotFoundError, version
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -28,10 +31,14 @@ from gnnmed.patients import packed, unpacked
 from gnnmed.pyg import Data
 from gnnmed.records.notes import collected_notes
 from gnnmed.records.record import Record
+from gnnmed.sources import digest_of, library_version, package_digest
 from gnnmed.storage.files import file_digest, write_whole
 
-_FORMAT = 1
+KEPT_DAYS = 30
+
 _LIBRARIES = "edfio mne nibabel nilearn numpy pydicom scikit-image scipy torch wfdb"
+_ENTRY = re.compile(r"[0-9a-f]{64}/\.?([0-9a-f]{16})-[0-9a-f]{64}\.safetensors(\.\w+)?")
+"""Or one whose writing was cut short."""
 
 
 @dataclass(frozen=True)
@@ -65,6 +72,7 @@ class Cache:
             raise InputError("Other users can open the cache's folder.", file=folder, mend=mend)
         folder.chmod(0o700)
         self._folder = folder
+        prune(folder)
 
     def forget(self, patient: str) -> int:
         """Delete all that was ever built from a patient's files. Gives the number of entries."""
@@ -79,7 +87,9 @@ class Cache:
 
     def source(self, builder: Builder) -> Callable[[Record], Cases]:
         """`build_cases` for one builder, through the cache."""
-        recipe = [_FORMAT, _code(builder), builder.model_dump(mode="json")]
+        parts = list(parts_of(builder, Builder))  # type: ignore[type-abstract]
+        modules = [name for p in parts for name in (type(p).__module__, p.build.__module__)]
+        code, recipe = _code(), [*map(package_digest, modules), builder.model_dump(mode="json")]
 
         @lru_cache(maxsize=64)
         def digest(path: Path, stamp: object) -> str:
@@ -99,7 +109,7 @@ class Cache:
                 [(p.name, digest(p, stamp)) for p, stamp in zip(sources, stamps, strict=True)],
             ]
             key = hashlib.sha256(json.dumps([recipe, inputs], sort_keys=True).encode()).hexdigest()
-            entry = self._home(record.patient) / f"{key}.safetensors"
+            entry = self._home(record.patient) / f"{code}-{key}.safetensors"
             if found := _load(entry, record, sources):
                 return found
             built = build_cases(builder, record)
@@ -110,33 +120,25 @@ class Cache:
         return cases
 
 
+def prune(folder: Path) -> None:
+    """Delete the entries that other code made, and those unused for `KEPT_DAYS`. Nothing else."""
+    code, oldest = _code(), time.time() - KEPT_DAYS * 86400
+    for file in list(folder.glob("*/*")):
+        entry = _ENTRY.fullmatch(f"{file.parent.name}/{file.name}")
+        with suppress(FileNotFoundError):  # Another process was first.
+            if entry and (entry[1] != code or file.stat().st_mtime < oldest):
+                file.unlink()
+                if not any(file.parent.iterdir()):
+                    file.parent.rmdir()
+
+
 def _stamps(paths: list[Path]) -> list[tuple[int, int]]:
     return [(status.st_size, status.st_mtime_ns) for status in map(Path.stat, paths)]
 
 
-def _code(builder: Builder) -> list[str]:
-    """What stands for the code: all of gnnmed and of any plug-in, and the libraries' versions."""
-    parts = list(parts_of(builder, Builder))  # type: ignore[type-abstract]
-    modules = {__name__, *(type(part).__module__ for part in parts)}
-    packages = [sys.modules.get(name.partition(".")[0]) for name in modules]
-    files = [p.__file__ for p in packages if p and p.__file__]
-    files += [type(part).build.__code__.co_filename for part in parts]
-    return [*sorted(map(_source_digest, set(files))), *map(_version, _LIBRARIES.split())]
-
-
-@cache
-def _source_digest(file: str) -> str:
-    top = Path(file)
-    files = sorted(top.parent.rglob("*.py")) if top.name == "__init__.py" else [top]
-    return hashlib.sha256("".join(map(file_digest, files)).encode()).hexdigest()
-
-
-@cache
-def _version(library: str) -> str:
-    try:
-        return version(library)
-    except PackageNotFoundError:
-        return ""
+def _code() -> str:
+    """What stands for the code: all of gnnmed, and the libraries' versions."""
+    return digest_of([package_digest(__name__), *map(library_version, _LIBRARIES.split())])[:16]
 
 
 def _save(entry: Path, cases: Cases, sources: list[Path]) -> None:
@@ -164,6 +166,7 @@ def _load(entry: Path, record: Record, sources: list[Path]) -> Cases | None:
         with safe_open(entry, "pt") as stored:
             metadata = stored.metadata() or {}
             tensors = {key: stored.get_tensor(key) for key in stored.offset_keys()}
+        os.utime(entry)
     except (OSError, SafetensorError):
         return None
     if metadata.get("checksum") != _checksum(tensors, metadata.get("about", "")):

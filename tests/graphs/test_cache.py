@@ -1,3 +1,4 @@
+import os
 import shutil
 import sys
 import tempfile
@@ -6,7 +7,7 @@ import numpy as np
 import pytest
 import torch
 
-from gnnmed import cache
+from gnnmed import cache, sources
 from gnnmed.building import build_patients
 from gnnmed.cache import Cache
 from gnnmed.errors import InputError
@@ -70,8 +71,28 @@ def test_any_change_of_content_recipe_or_code_is_a_miss(files, tmp_path, monkeyp
     assert build(files, tmp_path).cached == 12
     with (copy / "layers/adjacency.py").open("a") as source:
         source.write("\n")
-    cache._source_digest.cache_clear()
+    sources._tree_digest.cache_clear()
     assert build(files, tmp_path).cached == 0
+    assert len(list((tmp_path / "cache").glob("*/*"))) == 12
+
+
+def test_entries_that_go_unused_are_deleted_and_nothing_else(files, tmp_path):
+    def age(days):
+        for file in folder.glob("*/*"):
+            os.utime(file, (0, file.stat().st_mtime - days * 86400))
+
+    folder = tmp_path / "cache"
+    build(files, tmp_path, "graph.measure=pearson")
+    build(files, tmp_path)
+    (folder / "mine").mkdir()
+    (folder / "mine/model.safetensors").touch()
+    age(20)
+    assert build(files, tmp_path).cached == 12
+    age(20)
+    assert build(files, tmp_path).cached == 12 and len(list(folder.glob("*/*"))) == 13
+    age(31)
+    Cache(folder)
+    assert sorted(path.name for path in folder.rglob("*")) == ["mine", "model.safetensors"]
 
 
 def test_a_damaged_entry_is_built_again(files, tmp_path):
