@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, TypedDict
 import numpy as np
 import torch
 
+from gnnmed.bootstrap import Bootstrap, percentiles
 from gnnmed.tasks.base import Task
 from gnnmed.tasks.curves import Curve
 from gnnmed.tasks.histograms import Array
@@ -110,7 +111,7 @@ def _swamping(value: float | None, draws: Array, floor: float) -> tuple[bool, fl
 
 def _around(value: float, draws: Array, bias: float) -> list[float] | None:
     """Noise inflates some errors, in the draws twice over, so their interval reaches back."""
-    interval = _percentiles(draws)
+    interval = percentiles(draws)
     if interval is None:
         return None
     low, high = interval[0] - 2 * max(bias, 0), interval[1]
@@ -121,14 +122,13 @@ def _around(value: float, draws: Array, bias: float) -> list[float] | None:
 def from_predictions(task: Task, predictions: "DataFrame") -> Estimates:
     """Exact values, with percentile intervals from resampling patients rather than cases."""
     exact = task.metrics(predictions)
-    rows = list(predictions.groupby(["site", "patient"]).indices.values())
+    bootstrap, random = Bootstrap([predictions]), np.random.default_rng(0)
     redrawn: dict[str, Array] = {}
-    if len(rows) >= _LEAST_PATIENTS:
-        draws = np.random.default_rng(0).integers(len(rows), size=(_DRAWS, len(rows)))
-        samples = (predictions.take(np.concatenate([rows[at] for at in draw])) for draw in draws)
+    if bootstrap.patients >= _LEAST_PATIENTS:
+        samples = (bootstrap.sample(bootstrap.draw(random)) for _ in range(_DRAWS))
         redrawn = _columns(exact, map(task.metrics, samples))
     return {
-        name: Estimate(value=value, interval=_percentiles(redrawn.get(name)), swamped=False)
+        name: Estimate(value=value, interval=percentiles(redrawn.get(name)), swamped=False)
         for name, value in exact.items()
     }
 
@@ -136,9 +136,3 @@ def from_predictions(task: Task, predictions: "DataFrame") -> Estimates:
 def _columns(names: Iterable[str], draws: Iterable[dict[str, float | None]]) -> dict[str, Array]:
     rows = list(draws)
     return {name: np.array([row.get(name) for row in rows], float) for name in names}
-
-
-def _percentiles(draws: Array | None) -> list[float] | None:
-    if draws is None or np.isnan(draws).mean() >= 0.5:
-        return None
-    return np.nanquantile(draws, [0.025, 0.975]).tolist()

@@ -10,6 +10,7 @@ from gnnmed.graphs.base import Layout
 from gnnmed.pyg import Data
 from gnnmed.records.record import Record
 from gnnmed.registry import Kind, Registry
+from gnnmed.tasks.histograms import Array, fluctuation
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -97,6 +98,9 @@ class Task(Kind):
     def metrics(self, predictions: "DataFrame") -> dict[str, float | None]:
         """Exact metrics from the labelled rows that `report` gave."""
 
+    def headline_of(self, predictions: "DataFrame") -> float | None:
+        return None if predictions.empty else self.metrics(predictions)[self.headline]
+
     @property
     def label_names(self) -> tuple[str, ...]:
         """The name of each output, if each is a label that a case may have beside the others."""
@@ -142,7 +146,15 @@ class Task(Kind):
 
     def resample(self, tally: Tensor, normal: Tensor) -> Tensor:
         """Tallies that other patients might have given. `normal` is [draws, tally_size] noise."""
-        return tally + normal * (tally.abs() * self.tally_unit).sqrt()
+        moved = normal * (tally.abs() * self.tally_unit).sqrt()
+        if (variances := self.bin_variances(tally)) is not None:
+            bins = variances.size
+            moved[:, :bins] = fluctuation(variances, normal[:, :bins]) * self.tally_unit[:bins]
+        return tally + moved
+
+    def bin_variances(self, tally: Tensor) -> Array | None:
+        """[…, bins]: the variances of the counts, if a tally begins with histograms of bumps."""
+        return None
 
     def chances(self, outputs: Tensor) -> Tensor | None:
         """Probabilities that add up to one along the last axis, if the outputs stand for any.

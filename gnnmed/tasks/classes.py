@@ -14,7 +14,7 @@ from gnnmed.readers.cells import fold
 from gnnmed.records.record import Record
 from gnnmed.tasks.base import Task, tasks
 from gnnmed.tasks.curves import Curve
-from gnnmed.tasks.histograms import Array, bumps, counts_of, fluctuation, settled
+from gnnmed.tasks.histograms import Array, bumps, counts_of, settled
 from gnnmed.tasks.measures import mean_of_known, share
 from gnnmed.tasks.priors import balanced, shares
 
@@ -161,13 +161,9 @@ class Classes(Task):
         histograms = counts_of(values[:curves].reshape(self.outputs, 2, self._bins))
         return histograms, values[curves : curves + 3], values[curves + 3 :].reshape(3, -1)
 
-    def resample(self, tally: Tensor, normal: Tensor) -> Tensor:
-        histograms, curves = self._counts(tally)[0], self._pieces[0]
+    def bin_variances(self, tally: Tensor) -> Array:
         # The same patients stand behind every class's curve, so the curves err together.
-        moved = fluctuation(settled(histograms) * min(self.outputs, 2), normal[:, :curves])
-        draws = super().resample(tally, normal)
-        draws[:, :curves] = tally[:curves] + moved * self._curve_weight
-        return draws
+        return settled(self._counts(tally)[0]) * min(self.outputs, 2)
 
     def histograms(self, tally: Tensor) -> dict[str, Tensor]:
         names = [self.classes[index] for index in self._scored]

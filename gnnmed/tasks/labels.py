@@ -15,7 +15,7 @@ from gnnmed.readers.cells import NOT_AVAILABLE, fold
 from gnnmed.records.record import Record
 from gnnmed.tasks.base import Task, tasks
 from gnnmed.tasks.curves import Curve
-from gnnmed.tasks.histograms import Array, bumps, counts_of, fluctuation, settled
+from gnnmed.tasks.histograms import Array, bumps, counts_of, settled
 from gnnmed.tasks.measures import mean_of_known, share
 from gnnmed.tasks.priors import balanced, shares
 
@@ -143,11 +143,8 @@ class Labels(Task):
     def _counts(self, tally: Tensor) -> Array:
         return counts_of((tally / self.tally_unit)[:-3].view(-1, 2, _BINS).numpy())
 
-    def resample(self, tally: Tensor, normal: Tensor) -> Tensor:
-        moved = fluctuation(settled(self._counts(tally)), normal[:, :-3])
-        draws = super().resample(tally, normal)
-        draws[:, :-3] = tally[:-3] + moved * self.tally_unit[:-3]
-        return draws
+    def bin_variances(self, tally: Tensor) -> Array:
+        return settled(self._counts(tally))
 
     def histograms(self, tally: Tensor) -> dict[str, Tensor]:
         running = np.pad(self._counts(tally).cumsum(-1), [(0, 0), (0, 0), (1, 0)])

@@ -10,7 +10,8 @@ from gnnmed.layers.pooling import by_case
 from gnnmed.pyg import Data
 from gnnmed.records.record import Record
 from gnnmed.tasks.base import tasks
-from gnnmed.tasks.nodes import FrameTask, column_means, read_shares, tally_shares, with_frames
+from gnnmed.tasks.framed import FrameTask, with_frames
+from gnnmed.tasks.means import column_means, read_shares, tally_shares
 
 if TYPE_CHECKING:
     from pandas import DataFrame

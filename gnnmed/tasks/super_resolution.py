@@ -16,7 +16,7 @@ from gnnmed.graphs.base import Layout
 from gnnmed.pyg import Data
 from gnnmed.records.record import Record
 from gnnmed.tasks.base import Task, tasks
-from gnnmed.tasks.measures import mean_of_known, share
+from gnnmed.tasks.means import column_means, read_shares, tally_shares
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -80,14 +80,13 @@ class SuperResolution(Task):
     def tally(self, outputs: Tensor, graphs: Data, threshold: Tensor) -> Tensor:
         figures = self._figures(outputs, graphs, threshold)
         parts = [(figures[name] - low) / (high - low) for name, (low, high) in _RANGES.items()]
-        part = torch.stack(parts, dim=1).clamp(0, 1)
-        return torch.cat([part, 1 - part], dim=1) / len(_RANGES) ** 0.5
+        weights = outputs.new_full([len(parts)], len(parts) ** -0.5)
+        return tally_shares(torch.stack(parts, dim=1).clamp(0, 1), weights)
 
     def read(self, tally: Tensor) -> dict[str, float | None]:
-        shares = [share(*pair) for pair in tally.view(2, -1).T.tolist()]
         return {
             name: None if part is None else low + part * (high - low)
-            for (name, (low, high)), part in zip(_RANGES.items(), shares, strict=True)
+            for (name, (low, high)), part in zip(_RANGES.items(), read_shares(tally), strict=True)
         }
 
     @property
@@ -101,7 +100,7 @@ class SuperResolution(Task):
         return {**{name: values.tolist() for name, values in figures.items()}, "margin": margin}
 
     def metrics(self, predictions: "DataFrame") -> dict[str, float | None]:
-        return {name: mean_of_known(predictions[name].tolist()) for name in _RANGES}
+        return column_means(predictions, list(_RANGES))
 
     def artefacts(self, outputs: Tensor, graphs: Data, threshold: Tensor) -> list[dict[str, bytes]]:
         return [{".connectome.csv": self._as_text(edges)} for edges in outputs]

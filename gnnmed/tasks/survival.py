@@ -20,7 +20,7 @@ from gnnmed.pyg import Data
 from gnnmed.records.record import Record
 from gnnmed.tasks.base import Chart, Task, tasks
 from gnnmed.tasks.concordance import binned_concordance, concordance
-from gnnmed.tasks.histograms import Array, bumps, counts_of, fluctuation, settled
+from gnnmed.tasks.histograms import Array, bumps, counts_of, settled
 from gnnmed.tasks.measures import as_written, mean_of_known, share
 
 if TYPE_CHECKING:
@@ -166,11 +166,8 @@ class Survival(Task):
     def _counts(self, tally: Tensor) -> Array:
         return counts_of((tally / self.tally_unit)[:-2].view(_BANDS, 2, _BINS).numpy())
 
-    def resample(self, tally: Tensor, normal: Tensor) -> Tensor:
-        moved = fluctuation(settled(self._counts(tally)), normal[:, :-2])
-        draws = super().resample(tally, normal)
-        draws[:, :-2] = tally[:-2] + moved * self.tally_unit[:-2]
-        return draws
+    def bin_variances(self, tally: Tensor) -> Array:
+        return settled(self._counts(tally))
 
     def read(self, tally: Tensor) -> dict[str, float | None]:
         coverage = share(*(tally[-2:] / _COVERED).tolist())

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from gnnmed.bootstrap import Bootstrap, percentiles
 from gnnmed.tasks.base import Task
 
 _DRAWS = 300
@@ -18,50 +19,30 @@ def paired_table(task: Task, runs: Mapping[str, Sequence[pd.DataFrame]]) -> pd.D
     the first method with an interval of its own. Each bootstrap draw takes the same patients and
     the same seeds for all methods, so the luck of the sample cancels in the difference.
     """
-    rows_of = {
-        name: [frame.groupby(["site", "patient"]).indices for frame in frames]
-        for name, frames in runs.items()
-    }
-    patients = sorted({key for each in rows_of.values() for rows in each for key in rows})
-    owners = {name: [_owners(rows, patients) for rows in each] for name, each in rows_of.items()}
+    bootstrap = Bootstrap([frame for frames in runs.values() for frame in frames])
     seeds = len(next(iter(runs.values())))
     random = np.random.default_rng(0)
     draws = np.empty((_DRAWS, len(runs)))
     for draw in draws:
-        copies = np.bincount(
-            random.integers(len(patients), size=len(patients)), None, len(patients)
-        )
+        patients = bootstrap.draw(random)
         chosen, weights = np.unique(random.integers(seeds, size=seeds), return_counts=True)
-        for at, (name, frames) in enumerate(runs.items()):
-            values = [_headline(task, frames[seed], copies[owners[name][seed]]) for seed in chosen]
-            draw[at] = np.average(values, weights=weights)
+        for method in range(len(runs)):
+            samples = (bootstrap.sample(patients, method * seeds + seed) for seed in chosen)
+            values = np.array([task.headline_of(sample) for sample in samples], float)
+            draw[method] = np.average(values, weights=weights)
 
     table = pd.DataFrame(
         [pd.DataFrame(map(task.metrics, frames), dtype=float).mean() for frames in runs.values()],
         index=list(runs),
     )
     headline = table.pop(task.headline)
-    bounds, gaps = (pd.DataFrame(v).quantile([0.025, 0.975]) for v in (draws, draws - draws[:, :1]))
-    lead: dict[str, Any] = {
-        task.headline: headline,
-        "low": bounds.values[0],
-        "high": bounds.values[1],
-    }
+    lead: dict[str, Any] = {task.headline: headline}
+    lead["low"], lead["high"] = _intervals(draws)
     lead["difference"] = headline - headline.iloc[0]
-    lead["difference_low"], lead["difference_high"] = gaps.values
+    lead["difference_low"], lead["difference_high"] = _intervals(draws - draws[:, :1])
     return pd.DataFrame(lead).join(table)
 
 
-def _owners(rows: Mapping[Any, np.ndarray], patients: list[Any]) -> np.ndarray:
-    """For each row, its patient's place in `patients`."""
-    owners = np.empty(sum(map(len, rows.values())), int)
-    for place, patient in enumerate(patients):
-        owners[rows.get(patient, [])] = place
-    return owners
-
-
-def _headline(task: Task, frame: pd.DataFrame, copies: np.ndarray) -> float:
-    if not copies.any():
-        return np.nan
-    value = task.metrics(frame.take(np.arange(len(frame)).repeat(copies)))[task.headline]
-    return np.nan if value is None else value
+def _intervals(draws: np.ndarray) -> np.ndarray:
+    """[draws, methods] → [2, methods]"""
+    return np.array([percentiles(column) or [np.nan] * 2 for column in draws.T]).T

@@ -16,6 +16,7 @@ from gnnmed.adaptation.local import adapted
 from gnnmed.errors import InputError
 from gnnmed.patients import Patient
 from gnnmed.predictions import predict
+from gnnmed.queries.gradient import Gradient
 from gnnmed.strategies.averaging import FedSGD
 from gnnmed.study import Study, load_study
 from gnnmed_sim.consortium import Consortium
@@ -95,16 +96,11 @@ def _inner_score(trial: Trial, candidate: Candidate) -> float:
     consortium = study.consortium.model_copy(update={"test_only": []})
     inner = study.model_copy(update={"split": split, "consortium": consortium})
     rest = [patient for patient in candidate.patients if patient not in tested]
-    value = _headline(
-        study, run_fold(inner, rest, seed=trial.seed, faults=trial.faults).predictions
-    )
+    fold = run_fold(inner, rest, seed=trial.seed, faults=trial.faults)
+    value = study.target.headline_of(fold.predictions)
     if value is None:
         return -float("inf")
     return -value if study.target.lower_is_better else value
-
-
-def _headline(study: Study, predictions: pd.DataFrame) -> float | None:
-    return None if predictions.empty else study.target.metrics(predictions)[study.target.headline]
 
 
 def _learning_curve(fold: Fold, patients: Sequence[Patient]) -> dict[str, float | None]:
@@ -114,9 +110,9 @@ def _learning_curve(fold: Fold, patients: Sequence[Patient]) -> dict[str, float 
     for steps, tensors in fold.checkpoints.items():
         network.load_state_dict({k: v for k, v in load(tensors).items() if k in names}, False)
         predictions = predict(network, fold.study.in_part("test", patients))
-        curve[str(steps)] = _headline(fold.study, predictions[predictions["labelled"]])
-    steps = sum(traffic.query == "gradient" for traffic in fold.traffic)
-    return curve | {str(steps): _headline(fold.study, fold.predictions)}
+        curve[str(steps)] = fold.study.target.headline_of(predictions[predictions["labelled"]])
+    steps = sum(traffic.query == Gradient.name for traffic in fold.traffic)
+    return curve | {str(steps): fold.study.target.headline_of(fold.predictions)}
 
 
 def _in_one_place(study: Study, patients: Sequence[Patient], seed: int) -> pd.DataFrame:
