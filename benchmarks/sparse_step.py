@@ -24,11 +24,12 @@ from torch_geometric.nn.conv.gcn_conv import gcn_norm
 from torch_geometric.utils import add_self_loops, to_torch_csr_tensor
 
 from dense_step import milliseconds
-from gnnmed.anatomy.meshes import Mesh, icosphere
+from gnnmed.anatomy.icosphere import icosphere
+from gnnmed.anatomy.meshes import Mesh
 from gnnmed.building import build_patients
 from gnnmed.chunks import Chunk, load_chunk
 from gnnmed.cohort import load_cohort
-from gnnmed.frames.mesh import label_gifti, surface_gifti
+from gnnmed.frames.surface_files import label_gifti, surface_gifti
 from gnnmed.network import Network
 from gnnmed.privacy.clipping import clipped_sum
 from gnnmed.privacy.noise import SecretRandom

@@ -9,7 +9,7 @@ from gnnmed.anatomy.refinement import chances_of, refine, uncertain_voxels
 from gnnmed.anatomy.scans import Grid, Scan, resample
 from gnnmed.errors import InputError
 from gnnmed.frames.base import label_map
-from gnnmed.frames.grid import map_files
+from gnnmed.frames.volume_files import map_files
 from gnnmed.graphs.scanned import check_nodes, check_overlap
 from gnnmed.readers.scans import is_volume, read_label_map, read_scan
 from gnnmed.storage.files import write_whole

@@ -16,7 +16,7 @@ from scipy.spatial import KDTree
 from scipy.spatial.transform import Rotation
 
 from gnnmed.anatomy.meshes import Mesh, unit
-from gnnmed.frames.mesh import label_gifti, shape_gifti, surface_gifti
+from gnnmed.frames.surface_files import label_gifti, shape_gifti, surface_gifti
 from gnnmed.readers.surfaces import read_mesh, read_vertex_labels, read_vertex_values
 
 SITES = {"north": (1.0, 0.1), "east": (1.1, 0.2), "south": (0.9, 0.35), "west": (1.05, 0.5)}

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from gnnmed.anatomy.scans import Grid
 from gnnmed.frames.base import Frame
-from gnnmed.frames.grid import nifti_bytes
+from gnnmed.frames.volume_files import nifti_bytes
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)

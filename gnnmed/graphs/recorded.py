@@ -16,7 +16,8 @@ from torch import Tensor
 from gnnmed.errors import InputError, nearest
 from gnnmed.graphs.base import Builder
 from gnnmed.pyg import Data
-from gnnmed.readers.events import Event, event_files, read_events
+from gnnmed.readers.event_files import event_files, read_events
+from gnnmed.readers.events import Event
 from gnnmed.readers.recordings.base import Recording, RecordingReading, Samples
 from gnnmed.readers.recordings.opening import open_recording, recording_files
 from gnnmed.records.notes import note

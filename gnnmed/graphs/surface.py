@@ -11,7 +11,9 @@ from scipy.spatial import KDTree
 
 from gnnmed.anatomy import meshes
 from gnnmed.anatomy.cells import position, position_width
+from gnnmed.anatomy.icosphere import icosphere
 from gnnmed.anatomy.meshes import LEAST_VERTICES, Mesh
+from gnnmed.anatomy.modes import spectral_coordinates
 from gnnmed.errors import InputError
 from gnnmed.frames.mesh import MeshFrame, on_own_vertices
 from gnnmed.graphs.base import Layout, builders
@@ -61,7 +63,7 @@ class Surface(Anatomical):
         edges, places = mesh.edges(), mesh.vertices
         x, mapping = self._features(record, mesh, edges), on_own_vertices(len(places))
         if self.icosphere:
-            own, common = _sphere(record, mesh), meshes.icosphere(self.icosphere)
+            own, common = _sphere(record, mesh), icosphere(self.icosphere)
             near, weights = meshes.closest(own, common.vertices)
             nodes_of, blend = meshes.closest(common.vertices, own)
             x = np.hstack([np.einsum("nkf,nk->nf", x[near], weights), position(common.vertices)])
@@ -104,7 +106,7 @@ class Surface(Anatomical):
         size = np.full((count, 1), np.log(mesh.areas().sum()) / 2 - 4.5)
         columns += [mesh.centred(), normals, size]
         if self.spectral:
-            columns.append(position(meshes.spectral_coordinates(mesh) / 2))
+            columns.append(position(spectral_coordinates(mesh) / 2))
         return np.hstack(columns)
 
 

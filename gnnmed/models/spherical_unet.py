@@ -12,7 +12,8 @@ from pydantic import Field
 from scipy import sparse
 from torch import Tensor, nn
 
-from gnnmed.anatomy.meshes import icosphere, icosphere_size, neighbour_mean, rising
+from gnnmed.anatomy.icosphere import icosphere, icosphere_size, rising
+from gnnmed.anatomy.meshes import neighbour_mean
 from gnnmed.graphs.base import Layout
 from gnnmed.layers.sparse import Operator
 from gnnmed.models.base import Model, architectures

@@ -5,10 +5,12 @@ import torch
 from nibabel import freesurfer
 
 from gnnmed.anatomy import meshes
-from gnnmed.anatomy.meshes import Mesh, icosphere
+from gnnmed.anatomy.icosphere import icosphere, icosphere_size
+from gnnmed.anatomy.meshes import Mesh
+from gnnmed.anatomy.modes import spectral_coordinates
 from gnnmed.anatomy.scans import Grid
 from gnnmed.errors import InputError
-from gnnmed.frames.mesh import annot, shape_gifti
+from gnnmed.frames.surface_files import annot, shape_gifti
 from gnnmed.models.spherical_unet import rings
 from gnnmed.readers.surfaces import read_mesh, read_vertex_labels, read_vertex_values
 from scenarios.anatomy import PARCELLATION, PARCELS, write_surfaces
@@ -18,7 +20,7 @@ from support import Files, real_data
 
 def test_the_icosphere_is_a_closed_nested_hierarchy():
     coarse, fine = icosphere(2), icosphere(3)
-    assert len(fine.vertices) == meshes.icosphere_size(3) == 642
+    assert len(fine.vertices) == icosphere_size(3) == 642
     assert np.bincount(np.bincount(fine.edges()[0])).tolist() == [0] * 5 + [12, 630]
     assert (np.linalg.det(fine.vertices[fine.faces]) > 0).all()
     assert fine.areas().sum() == pytest.approx(4 * np.pi, rel=0.01)
@@ -39,15 +41,15 @@ def test_spectral_coordinates_ignore_order_size_and_resolution():
         return Mesh(vertices * [30, 70, 50] * (1 + 0.2 * vertices[:, 1:2]), faces)
 
     mesh = egg(3)
-    expected = meshes.spectral_coordinates(mesh)
+    expected = spectral_coordinates(mesh)
     order = np.random.default_rng(0).permutation(len(expected))
     shuffled = Mesh(3 * mesh.vertices[order] + 9, order.argsort()[mesh.faces])
-    np.testing.assert_allclose(meshes.spectral_coordinates(shuffled), expected[order], atol=1e-3)
-    np.testing.assert_allclose(meshes.spectral_coordinates(egg(5))[:642], expected, atol=0.3)
+    np.testing.assert_allclose(spectral_coordinates(shuffled), expected[order], atol=1e-3)
+    np.testing.assert_allclose(spectral_coordinates(egg(5))[:642], expected, atol=0.3)
     littered = Mesh(
         np.vstack([mesh.vertices, np.eye(3), [0, 0, 0]]), np.vstack([mesh.faces, [642, 643, 644]])
     )
-    np.testing.assert_allclose(meshes.spectral_coordinates(littered)[:642], expected, atol=1e-3)
+    np.testing.assert_allclose(spectral_coordinates(littered)[:642], expected, atol=1e-3)
 
 
 def test_a_mask_is_meshed_in_world_coordinates():
@@ -125,6 +127,6 @@ def test_the_template_reads():
     folder = real_data("cortex")
     mesh = read_mesh(folder / "white_left.gii.gz")
     codes, names = read_vertex_labels(folder / "atlas-desikankilliany-lh.label.gii.gz", 10_242)
-    front = meshes.spectral_coordinates(mesh)[:, 1]
+    front = spectral_coordinates(mesh)[:, 1]
     assert front[codes == names.index("frontalpole")].min() > 1
     assert front[codes == names.index("lateraloccipital")].max() < -1

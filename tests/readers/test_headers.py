@@ -10,7 +10,7 @@ from pydicom.dataset import Dataset, FileMetaDataset
 from pydicom.uid import ExplicitVRLittleEndian, UltrasoundImageStorage
 
 from building_support import builder, features, record_of
-from gnnmed.anatomy.meshes import icosphere
+from gnnmed.anatomy.icosphere import icosphere
 from gnnmed.errors import InputError
 from gnnmed.readers.atlas import read_atlas, region_series
 from gnnmed.readers.scans import read_label_map, read_scan, scan_files

@@ -2,8 +2,9 @@ import numpy as np
 from PIL import Image
 from scipy import ndimage
 
-from gnnmed.anatomy.meshes import Mesh, icosphere, unit
-from gnnmed.frames.mesh import label_gifti, shape_gifti, surface_gifti
+from gnnmed.anatomy.icosphere import icosphere
+from gnnmed.anatomy.meshes import Mesh, unit
+from gnnmed.frames.surface_files import label_gifti, shape_gifti, surface_gifti
 from scenarios import scenario
 from scenarios.volumes import (
     PATIENTS,

@@ -10,8 +10,10 @@ from pathlib import Path
 from gnnmed.errors import InputError
 from gnnmed.readers.damage import COPY_AGAIN, damage_reported
 from gnnmed.readers.recordings.base import MOST_SECONDS, Recording, RecordingReading
-from gnnmed.readers.recordings.formats import open_brainvision, open_edf, open_fif, open_wfdb
+from gnnmed.readers.recordings.edf import open_edf
+from gnnmed.readers.recordings.physionet import open_wfdb
 from gnnmed.readers.recordings.plain import open_array, open_heartbeats
+from gnnmed.readers.recordings.raw import open_brainvision, open_fif
 
 
 def open_recording(path: Path, reading: RecordingReading) -> Recording:
