@@ -1,14 +1,16 @@
 """The `gnnmed` command. Commands import torch only once they run, so help answers at once."""
 
+import io
 import pkgutil
 import sqlite3
+import sys
 from importlib import import_module
 from importlib.metadata import entry_points, version
 from typing import Annotated
 
 import typer
 
-from gnnmed.errors import InputError, StudyError
+from gnnmed.errors import InputError, StudyError, from_system
 from gnnmed.terminal import catalogue
 
 
@@ -42,8 +44,11 @@ def main(arguments: list[str] | None = None) -> None:
     app.add_typer(catalogue.app)
     for entry in entry_points(group="gnnmed.commands"):
         app.add_typer(entry.load())
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # Not every locale can spell ε.
     try:
         app(arguments, prog_name="gnnmed")
     except (InputError, StudyError, OSError, sqlite3.DatabaseError) as error:
-        typer.echo(f"Error: {error}", err=True)
+        said = from_system(error) if isinstance(error, OSError) else error
+        typer.echo(f"Error: {said}", err=True)
         raise SystemExit(1 if isinstance(error, StudyError) else 2) from None

@@ -7,11 +7,10 @@ regions, edges, features = model.explain(patients)
 """
 
 import os
-import shutil
-import tempfile
 import weakref
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -31,6 +30,7 @@ from gnnmed.records.survey import Survey
 from gnnmed.sections.assessment import Method
 from gnnmed.storage.model_file import load_model
 from gnnmed.study import Study
+from gnnmed.terminal.stopping import scratch_folder
 from gnnmed.uncertainty.conformal import exact_threshold
 
 Source = str | os.PathLike[str]
@@ -43,8 +43,8 @@ class Predictor:
             raise InputError("The study was a census, and trained no model.", file=Path(model))
         self.notes: list[str] = []
         """What `read` left out, or had to do without."""
-        self._store = Path(tempfile.mkdtemp(prefix="gnnmed-"))
-        weakref.finalize(self, shutil.rmtree, self._store, ignore_errors=True)
+        self._store = (stack := ExitStack()).enter_context(scratch_folder())
+        weakref.finalize(self, stack.close)
 
     def read(
         self,

@@ -1,6 +1,5 @@
 """The report of a study: one page, and its figures as files of their own."""
 
-import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from importlib.metadata import version
@@ -18,19 +17,14 @@ from gnnmed.report.brain import brain_figure
 from gnnmed.report.page import render
 from gnnmed.report.readings import Reading, Released, biomarkers, released_reading
 from gnnmed.splits import PARTS
-from gnnmed.storage.files import write_whole
+from gnnmed.storage.results import write_results
 from gnnmed.study import Study
-from gnnmed.terminal.stopping import uninterrupted
 
 MOST_ROWS = 60
 """Of sites in a figure. Tables have them all."""
+DEPLOYED = "gnnmed server report"
 _RANKED = 12
 _PART_NAMES = {"train": "Training", "calibration": "Calibration", "test": "Test"}
-_FIGURES = (
-    *("roc", "reliability", "outcomes", "referral", "sites", "sites-coverage", "sites-released"),
-    *("subgroups", "subgroups-coverage", "subgroups-released"),
-    *("shift", "brain", "biomarkers", "budget"),
-)
 
 
 @dataclass
@@ -147,16 +141,6 @@ def _biomarker_figures(evidence: Evidence) -> dict[str, str]:
     return drawn
 
 
-@uninterrupted()
-def write_files(out: Path, files: Mapping[str, str | bytes]) -> None:
-    """Write a report's files, and remove the figures of an earlier one that this one lacks."""
-    (out / "figures").mkdir(parents=True, exist_ok=True)
-    for name, content in files.items():
-        write_whole(out / name, content)
-    for name in {f"figures/{figure}.svg" for figure in _FIGURES} - set(files):
-        (out / name).unlink(missing_ok=True)
-
-
 def released_results(evidence: Evidence) -> dict[str, Any]:
     """What `results.json` holds of the releases. A swamped figure is null."""
     reading = evidence.released
@@ -177,6 +161,7 @@ def write_report(
     guarantee: Mapping[str, Any],
     *,
     sites: Sequence[str],
+    model: bytes | None = None,
 ) -> dict[str, Any]:
     """The report of a deployed study, from `Outcome.released` alone. Gives `results.json`."""
     evidence = Evidence(study, guarantee, sites, [released])
@@ -188,6 +173,5 @@ def write_report(
         "shift": evidence.released.shift,
         "folds": [{"released": released}],
     }
-    text = json.dumps(results, indent=2, allow_nan=False)
-    write_files(out, report_files(evidence) | {"results.json": text})
-    return results
+    weights = [("model.safetensors", model)] if model else []
+    return write_results(out, DEPLOYED, results, [*report_files(evidence).items(), *weights])

@@ -16,9 +16,24 @@ def file_digest(path: Path) -> str:
         return hashlib.file_digest(stream, "sha256").hexdigest()
 
 
+@contextmanager
+def blaming(path: Path) -> Iterator[None]:
+    """A fault of the disk names the path that the user knows, not a temporary file beside it."""
+    try:
+        yield
+    except OSError as error:
+        error.filename, error.filename2 = str(path), None
+        raise
+
+
 @uninterrupted()
 def write_whole(path: Path, content: bytes | str, *, durable: bool = False) -> None:
     """Write a file that only its owner can read, and that nobody ever sees half written."""
+    with blaming(path):
+        _write_whole(path, content, durable)
+
+
+def _write_whole(path: Path, content: bytes | str, durable: bool) -> None:
     handle, name = tempfile.mkstemp(dir=path.parent, prefix=f".{path.name}.")
     try:
         with os.fdopen(handle, "wb") as stream:
@@ -37,10 +52,15 @@ def write_whole(path: Path, content: bytes | str, *, durable: bool = False) -> N
 def drafting(out: Path, *, empty: bool = False) -> Iterator[Path]:
     """A place for files that reach `out` all together or not at all. `out` may have to be empty."""
     out.mkdir(parents=True, exist_ok=True)
-    if empty and any(out.iterdir()):
-        raise InputError("The folder is not empty.", file=out, mend="Name a new one.")
     with scratch_folder(prefix=".draft-", within=out) as draft:
-        yield draft
+        if empty and any(entry != draft for entry in out.iterdir()):
+            raise InputError("The folder is not empty.", file=out, mend="Name a new one.")
+        try:
+            yield draft
+        except OSError as error:
+            if Path(str(error.filename or draft)).is_relative_to(draft):
+                error.filename = str(out)
+            raise
         with uninterrupted():
             for file in sorted(filter(Path.is_file, draft.rglob("*"))):
                 (place := out / file.relative_to(draft)).parent.mkdir(parents=True, exist_ok=True)

@@ -15,6 +15,8 @@ from typing import Any, ClassVar
 
 from gnnmed.errors import InputError
 from gnnmed.storage.database import Database
+from gnnmed.storage.files import blaming
+from gnnmed.terminal.stopping import scratch_folder
 
 _LEAST_FREE = 1 << 30
 _UNZIPPING = (zipfile.BadZipFile, zlib.error, EOFError, KeyError, OSError, RuntimeError, ValueError)
@@ -59,6 +61,9 @@ class Home:
         """A place to put the files of a new folder. It is no such folder until all are there."""
         folder = folder.expanduser()
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        if (folder / f"{cls.ROLE}.json").exists():
+            mend = "Go on using it, or name a new folder with --home."
+            raise InputError(f"This is a {cls.ROLE} folder already.", file=folder, mend=mend)
         if any(entry.name != "lost+found" for entry in folder.iterdir()):
             raise InputError("The folder is not empty.", file=folder, mend="Name a new one.")
         folder.chmod(0o700)
@@ -101,8 +106,8 @@ class Home:
         """Write a private archive of a database and the files that match `patterns`."""
         if out.exists():
             raise InputError("The file exists.", file=out, mend="Name a new one.")
-        with tempfile.TemporaryDirectory(dir=out.parent) as scratch:
-            copy, draft = Path(scratch, "copy"), Path(scratch, "draft")
+        with blaming(out), scratch_folder(prefix=".draft-", within=out.parent) as scratch:
+            copy, draft = scratch / "copy", scratch / "draft"
             database.copy_to(copy)
             draft.touch(mode=0o600)
             with zipfile.ZipFile(draft, "w", zipfile.ZIP_DEFLATED) as archive:

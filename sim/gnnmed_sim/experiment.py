@@ -29,6 +29,7 @@ Grid = Mapping[str, Sequence[Any]]
 """Keys of the study, each with the values to try."""
 
 MOST_TRIALS = 100_000
+_TABLES = ("methods.csv", "methods.tex", "sites.csv", "learning.csv")
 
 
 @dataclass(frozen=True)
@@ -87,7 +88,12 @@ def experiment(
     ray: str | None = None,
 ) -> Findings:
     """Run each method, keeping the trials in `out/trials`. `tune` is chosen on inner splits."""
-    options = combinations(tune or {})
+    options, folder = combinations(tune or {}), Path(out, "trials")
+    if both := {key for method in methods.values() for key in method.settings} & {*(tune or {})}:
+        raise InputError(f"{min(both)} is both compared and tuned.", mend="Give it to one only.")
+    if not folder.is_dir() and (held := [n for n in _TABLES if Path(out, n).exists()]):
+        rule = "This file is not from a sweep, and would be replaced."
+        raise InputError(rule, file=Path(out, held[0]), mend="Choose another --out.")
     if len(methods) * len(options) * seeds > MOST_TRIALS:
         raise InputError(f"That is more than {MOST_TRIALS:,} runs.", mend="Narrow the grid.")
     studies = {
@@ -96,6 +102,8 @@ def experiment(
         for label, option in options.items()
     }
     first = next(iter(studies.values()))
+    if any(study.census for study in studies.values()):
+        raise InputError("A census trains nothing to compare.", mend="Leave out census = true.")
     if any(study.target.headline != first.target.headline for study in studies.values()):
         raise InputError("Methods with different kinds of target cannot be compared.")
     digest = cache(file_digest)
@@ -122,7 +130,6 @@ def experiment(
             [trial(folds, k, seed, faults) for k in range(count)] for seed in range(seeds)
         ]
 
-    folder = out / "trials"
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     distinct = {trial.key: trial for runs in trials.values() for run in runs for trial in run}
     pending = [trial for key, trial in distinct.items() if not (folder / f"{key}.json").exists()]

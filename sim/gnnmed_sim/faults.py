@@ -1,7 +1,6 @@
 """Things that go wrong in a consortium, planted from a seed."""
 
 import random
-import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -24,6 +23,7 @@ from gnnmed.queries.base import Claim, Query
 from gnnmed.queries.gradient import Gradient
 from gnnmed.storage.files import write_whole
 from gnnmed.study import Study
+from gnnmed.terminal.stopping import scratch_folder
 from gnnmed_client.approval import OpenStudy
 from gnnmed_client.door import Door
 from gnnmed_sim.consortium import Consortium
@@ -63,8 +63,8 @@ def troubled_consortium(
     chance = random.Random(None if seed is None else f"{seed} {study.split.fold}")
     door = _hostile_door(chance.sample(sites, faults.hostile), faults.scale)
     grid = partial(_FaultyGrid, faults=faults, chance=chance)
-    with tempfile.TemporaryDirectory(prefix="gnnmed-") as folder:
-        held = _mislabel(study, patients, faults.label_noise, chance, Path(folder))
+    with scratch_folder() as folder:
+        held = _mislabel(study, patients, faults.label_noise, chance, folder)
         with Consortium(study, held, seed=seed, door=door, grid=grid) as consortium:
             assert isinstance(consortium.grid, MeteredGrid)
             yield consortium, consortium.grid

@@ -1,30 +1,42 @@
 """The files that a simulation leaves, and its summary."""
 
-import json
-from contextlib import ExitStack
+from collections.abc import Iterator
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 from gnnmed.adaptation.local import adapted
+from gnnmed.errors import InputError
 from gnnmed.predictions import artefacts
-from gnnmed.report.evidence import report_files, write_files
+from gnnmed.report.evidence import report_files
 from gnnmed.report.patients import case_name
 from gnnmed.report.spreadsheet import csv_text
-from gnnmed.storage.files import drafting, write_whole
 from gnnmed.storage.model_file import SavedModel, guarantee, model_bytes
-from gnnmed.terminal.stopping import uninterrupted
+from gnnmed.storage.results import make_room, write_results
+from gnnmed.study import Study
+from gnnmed.terminal.console import plain
 from gnnmed_sim.audit.verdict import Audit
 from gnnmed_sim.folds import all_predictions
 from gnnmed_sim.results import evidence_of
 from gnnmed_sim.simulation import Simulation
 
+SIMULATED = "gnnmed sim"
 _LEADING = ("accuracy", "calibration_error", "coverage", "set_size")
 
 
+def prepare_out(study: Study, out: Path) -> None:
+    """Refuse a folder before the run, not after it."""
+    if study.start and study.start.model.path.resolve() == (out / "model.safetensors").resolve():
+        rule = "The study starts from this model, which its own would replace."
+        raise InputError(rule, file=out / "model.safetensors", mend="Choose another --out.")
+    make_room(out, SIMULATED)
+
+
 def write_outputs(
-    simulation: Simulation, out: Path, *, notice: str = "", audit: Audit | None = None
+    simulation: Simulation, out: Path | str, *, notice: str = "", audit: Audit | None = None
 ) -> dict[str, Any]:
     """The model that is written is the first fold's: two folds' together would cost 2ε."""
+    prepare_out(simulation.study, out := Path(out))
     evidence, first = evidence_of(simulation), simulation.folds[0]
     evidence.notice = notice
     if audit:
@@ -35,16 +47,12 @@ def write_outputs(
         "predictions.csv": csv_text(all_predictions(simulation.folds)),
         **report_files(evidence),
         "model.safetensors": model_bytes(SavedModel(first.study, first.outcome.network, promise)),
-        "results.json": json.dumps(evidence.simulated, indent=2, allow_nan=False),
     }
-    with ExitStack() as together, drafting(out) as draft:
-        _write_maps(simulation, draft / "maps")
-        together.enter_context(uninterrupted())
-        write_files(out, files)
-    return dict(evidence.simulated)
+    every = chain(files.items(), _maps(simulation))
+    return write_results(out, SIMULATED, evidence.simulated, every)
 
 
-def _write_maps(simulation: Simulation, folder: Path) -> None:
+def _maps(simulation: Simulation) -> Iterator[tuple[str, bytes]]:
     """The test patients' label maps and the like. Overlays are for a site's own report alone."""
     everyone = simulation.built.patients
     if not simulation.study.layout.dense:
@@ -53,10 +61,7 @@ def _write_maps(simulation: Simulation, folder: Path) -> None:
             network = adapted(fold.outcome.network, everyone)
             for patient, case, suffix, content in artefacts(network, tested):
                 if suffix != ".overlay.png":
-                    folder.mkdir(parents=True, exist_ok=True)
-                    write_whole(
-                        folder / (case_name(patient, case, with_site=True) + suffix), content
-                    )
+                    yield f"maps/{case_name(patient, case, with_site=True)}{suffix}", content
 
 
 def summary(figures: dict[str, Any], out: Path) -> str:
@@ -74,6 +79,9 @@ def summary(figures: dict[str, Any], out: Path) -> str:
     if privacy["epsilon"] is not None:
         spent = f"ε = {privacy['epsilon']:.3g}, δ = {privacy['delta']:g}, {privacy['noise']} noise"
         spent += "; seeded, so the model is not private" if privacy["seeded"] else ""
+    doubt = ""
+    if figures["metrics"][names[0]] is None:
+        doubt = f"There is no {names[0]}: the test patients are too few, or their labels all alike."
     lines = [
         (
             "Study",
@@ -85,6 +93,7 @@ def summary(figures: dict[str, Any], out: Path) -> str:
         ("Exact", listing(figures["metrics"])),
         ("Released", listing(figures["released"], "swamped" if privacy["epsilon"] else "unknown")),
         ("Baseline", listing(figures["baseline"] or {})),
+        ("Note", doubt),
         ("Report", str(out / "report.html")),
     ]
-    return "\n".join(f"{title:<10}{text}" for title, text in lines if text)
+    return "\n".join(f"{title:<10}{plain(text)}" for title, text in lines if text)

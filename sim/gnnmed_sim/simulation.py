@@ -1,6 +1,5 @@
 """From a study and cohort files to a finished simulation."""
 
-import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -15,6 +14,7 @@ from gnnmed.records.partition import Partition
 from gnnmed.sections.assessment import Evaluation, Explanation
 from gnnmed.sections.training import Training
 from gnnmed.study import Study
+from gnnmed.terminal.stopping import scratch_folder
 from gnnmed_sim.faults import NO_FAULTS, Faults
 from gnnmed_sim.folds import Fold, Folds, run_folds
 from gnnmed_sim.partitions import partition
@@ -55,8 +55,8 @@ def built_cohorts(
     if twice := [name for name in names if names.count(name) > 1]:
         rule = f'Two cohort files would both be the site "{twice[0]}".'
         raise InputError(rule, mend="Give the files different names, or each a site column.")
-    with tempfile.TemporaryDirectory(prefix="gnnmed-") as store:
-        built = build_patients(study, loaded, Path(store), skip_broken=skip_broken, cache=cache)
+    with scratch_folder() as store:
+        built = build_patients(study, loaded, store, skip_broken=skip_broken, cache=cache)
         if sites := sites or next(filter(None, (c.options.partition for c in loaded)), None):
             dealt = partition(built.patients, sites, dense=study.graph.layout.dense)
             if sites.scanners:
@@ -66,7 +66,7 @@ def built_cohorts(
                 seen = [ScannedCohort(**vars(c), scanner_of=of_patient) for c in loaded]
                 for patient in dealt:
                     patient.file.unlink()
-                again = build_patients(study, seen, Path(store), skip_broken=skip_broken).patients
+                again = build_patients(study, seen, store, skip_broken=skip_broken).patients
                 pairs = zip(again, dealt, strict=True)
                 dealt = [replace(patient, id=new.id, site=new.site) for patient, new in pairs]
             built.patients = dealt

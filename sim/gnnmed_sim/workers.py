@@ -38,7 +38,7 @@ def finish(
 def _in_processes(trials: Sequence[Trial], workers: int) -> Iterator[Finished]:
     """A pipe to each worker. Python's pools share a queue, and can hang once a worker is killed."""
     waiting = list(reversed(trials))
-    with scratch_folder(prefix="gnnmed-") as scratch, ExitStack() as running:
+    with scratch_folder() as scratch, ExitStack() as running:
         idle = [_start(running, scratch) for _ in range(workers)]
         busy: list[Connection] = []
         while waiting or busy:

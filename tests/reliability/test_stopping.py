@@ -13,7 +13,7 @@ import pytest
 
 from gnnmed.cli import main
 from gnnmed.storage.files import drafting, write_whole
-from gnnmed.terminal.stopping import stoppable
+from gnnmed.terminal.stopping import scratch_folder, stoppable
 from support import command
 
 INT, TERM = signal.SIGINT, signal.SIGTERM
@@ -98,20 +98,38 @@ def test_a_stopped_synth_can_be_run_again(scratch, tmp_path, monkeypatch, number
 
 
 @pytest.mark.parametrize(
-    ("moment", "number", "finished"),
+    ("moment", "number"),
     [
-        ("gnnmed.building._build_one", TERM, False),
-        ("gnnmed_client.door.clipped_sum", INT, False),
-        ("gnnmed.report.evidence.write_whole", TERM, True),
+        ("gnnmed.building._build_one", TERM),
+        ("gnnmed_client.door.clipped_sum", INT),
+        ("gnnmed.storage.results.write_whole", TERM),
     ],
 )
-def test_a_stopped_run(study, scratch, tmp_path, monkeypatch, moment, number, finished):
+def test_a_stopped_run(study, scratch, tmp_path, monkeypatch, moment, number):
     stop_at(monkeypatch, moment, number)
     assert command("sim", "run", *study, "--out", tmp_path / "out") == (128 + number, "")
-    left = files_in(tmp_path / "out")
-    assert not files_in(scratch) and not any(name.startswith(".") for name in left)
-    whole = {"model.safetensors", "predictions.csv", "report.html", "results.json"}
-    assert whole <= set(left) if finished else not left
+    assert not files_in(scratch) and not files_in(tmp_path / "out")
+
+
+def _killed_at_work(out):
+    with stoppable(), drafting(out) as draft:
+        write_whole(Path(tempfile.mkdtemp(), "graphs"), "private")
+        write_whole(draft / "half", "1")
+        os.kill(os.getpid(), signal.SIGKILL)
+
+
+def test_the_next_command_clears_what_a_killed_one_left_but_not_a_live_one(scratch, tmp_path):
+    (scratch / "gnnmed-mine").mkdir()
+    write_whole(scratch / "gnnmed-mine/notes", "a user's own")
+    with scratch_folder() as live:
+        write_whole(live / "in-use", "private")
+        job = get_context("fork").Process(target=_killed_at_work, args=(tmp_path / "out",))
+        job.start()
+        job.join()
+        assert list(scratch.rglob("graphs")) and list(tmp_path.rglob("half"))
+        assert command("sim", "synth", "--out", tmp_path / "out", "--patients", 6)[0] == 0
+        assert not list(scratch.rglob("graphs")) and not list(tmp_path.rglob("half"))
+        assert (live / "in-use").exists() and (scratch / "gnnmed-mine/notes").exists()
 
 
 def _as_a_job(arguments, log):

@@ -1,6 +1,5 @@
 """`gnnmed site log`, `verify`, `audit-pack` and `report`"""
 
-import json
 from pathlib import Path
 from typing import Annotated
 
@@ -97,11 +96,13 @@ def audit_pack(
 @app.command()
 def report(
     study: StudyName,
-    out: Annotated[Path | None, Option(help="By default in the site's results folder.")] = None,
+    out: Annotated[
+        Path | None, Option(file_okay=False, help="A folder. By default in the site's `results`.")
+    ] = None,
     home: SiteHome = HOME,
 ) -> None:
     """Write a page for the ethics board: what left the site, and how the model does here."""
-    from gnnmed.storage.files import write_whole
+    from gnnmed.storage.results import write_results
     from gnnmed_client.membership import tell
     from gnnmed_client.site import Site
     from gnnmed_client.statement import statement, statement_page
@@ -110,7 +111,5 @@ def report(
     tell(site)
     figures = statement(site, site.find(study))
     out = out or site.subfolder("results", figures["study"][:12])
-    out.mkdir(parents=True, exist_ok=True)
-    write_whole(out / "report.html", statement_page(figures))
-    write_whole(out / "results.json", json.dumps(figures, indent=2))
+    write_results(out, "gnnmed site report", figures, [("report.html", statement_page(figures))])
     say(f"Wrote {out / 'report.html'}.")

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 from typer import Argument, Option
 
-from gnnmed.errors import InputError, StudyError
-from gnnmed.terminal.console import AsJson, facts, listing, moment, print_json, say
+from gnnmed.errors import InputError
+from gnnmed.terminal.console import AsJson, facts, listing, moment, plain, print_json, say, short
 from gnnmed_server.arguments import HOME, ServerHome, StudyName
 
 if TYPE_CHECKING:
@@ -73,7 +73,8 @@ def start(study: StudyName, home: ServerHome = HOME) -> None:
     if row["state"] != "offered":
         raise InputError(f"The study is {row['state']} already.")
     if willing < row["quorum"]:
-        raise StudyError(f"Only {willing} sites have approved; the quorum is {row['quorum']}.")
+        rule = f"The quorum is {row['quorum']} sites, and {willing} approved so far."
+        raise InputError(rule, mend=f"`gnnmed server status {short(digest)}` shows who has not.")
     register.move(digest, "running")
     say(f"Started {row['name']}.")
 
@@ -97,7 +98,11 @@ def status(
             raise InputError("--wait needs a study.", mend="Name one.")
         return listing(list(_studies(coordinator).values()), as_json=as_json, empty="No studies.")
     register, digest = coordinator.register, coordinator.find(study)
-    while wait and register.studies()[digest]["state"] not in wire.OVER:
+    told = ""
+    while wait and (row := _studies(coordinator)[digest])["state"] not in wire.OVER:
+        stalled = row["state"] != "running" or not coordinator.is_running
+        if stalled and (news := f"The study is {row['state']}. {row['detail']}") != told:
+            typer.echo(plain(told := news), err=True)
         time.sleep(0.3)
     row, running = _studies(coordinator)[digest], coordinator.is_running
     seats = [
@@ -141,23 +146,21 @@ def report(
     coordinator = Coordinator(home)
     digest = coordinator.find(study, live=False)
     if (row := _studies(coordinator)[digest])["state"] != "finished":
-        raise StudyError(f"The study is {row['state']}, so it has no report. {row['detail']}")
+        raise InputError(f"The study is {row['state']}, so it has no report. {row['detail']}")
 
     from gnnmed.report.census import write_census
-    from gnnmed.report.evidence import write_report
-    from gnnmed.storage.files import write_whole
+    from gnnmed.report.evidence import DEPLOYED, write_report
     from gnnmed.storage.model_file import load_model
 
     folder = coordinator.study_folder(digest)
     released = json.loads((folder / "released.json").read_text("utf-8"))
     model = load_model(folder / "model.safetensors")
-    out.mkdir(parents=True, exist_ok=True)
     if model.study.census:
-        listing(write_census(out, model.study, released))
+        listing(write_census(out, DEPLOYED, model.study, released))
     else:
         sites = [site for site, rounds in released["rounds_by_site"].items() if rounds]
-        write_report(out, model.study, released, model.guarantee, sites=sites)
-        write_whole(out / "model.safetensors", (folder / "model.safetensors").read_bytes())
+        weights = (folder / "model.safetensors").read_bytes()
+        write_report(out, model.study, released, model.guarantee, sites=sites, model=weights)
     say(*released["lost_rounds"], f"Wrote {out / 'report.html'}.")
 
 

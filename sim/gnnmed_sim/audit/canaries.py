@@ -6,7 +6,6 @@ Clopper–Pearson bound on the accuracy therefore bounds μ, and with it ε (Nas
 """
 
 import itertools
-import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -20,6 +19,7 @@ from gnnmed.privacy import accounting
 from gnnmed.pyg import Data
 from gnnmed.study import Study
 from gnnmed.terminal.progress import progress
+from gnnmed.terminal.stopping import scratch_folder
 from gnnmed_client.door import Door
 from gnnmed_sim.audit.witness import TARGET, Sighting, cast, staged, witness
 
@@ -59,8 +59,8 @@ def canary_bound(
     verdicts: list[bool] = []
     earlier: list[Sighting] = []
     for run in progress(range(-(-guesses // _A_RUN)), "Guessing canaries"):
-        with tempfile.TemporaryDirectory(prefix="gnnmed-") as folder:
-            canaries = _canaries(study, real, Path(folder), generator)
+        with scratch_folder() as folder:
+            canaries = _canaries(study, real, folder, generator)
             inside = torch.rand(_A_RUN, generator=generator) < 0.5
             present = [*real, *crowd, *itertools.compress(canaries, inside)]
             own_seed = None if seed is None else seed * 2**20 + run

@@ -59,7 +59,7 @@ class Audit:
 def audit(
     study: Study, patients: Sequence[Patient], *, guesses: int = 400, seed: int | None = None
 ) -> Audit:
-    if not study.private or study.frozen:
+    if not study.private or study.frozen or study.census:
         raise InputError("An audit needs a study that trains, with its privacy on.")
     off = study.without_noise()
     brief = off.model_copy(

@@ -28,13 +28,13 @@ def audit(
 ) -> None:
     """Run a study and attack it, with its privacy on and off."""
     from gnnmed_sim.audit import verdict
-    from gnnmed_sim.outputs import write_outputs
+    from gnnmed_sim.outputs import prepare_out, write_outputs
 
     with arguments.chosen_rehearsal(
         study, cohorts, data, settings, partition, skip_broken, cache
     ) as rehearsal:
         attacked = rehearsal.study()
-        out.mkdir(parents=True, exist_ok=True)
+        prepare_out(attacked, out)
         found = verdict.audit(
             attacked, rehearsal.built(attacked).patients, guesses=guesses, seed=seed
         )

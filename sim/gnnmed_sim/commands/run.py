@@ -25,14 +25,14 @@ def run(
     """Run a study on cohorts that are all on this machine."""
     from gnnmed_sim.census import rehearse_census
     from gnnmed_sim.faults import Faults
-    from gnnmed_sim.outputs import summary, write_outputs
+    from gnnmed_sim.outputs import prepare_out, summary, write_outputs
 
     scheme = arguments.chosen_folds(folds, leave_site_out)
     faults = arguments.chosen_keys(Faults, fault, "--fault")
     with arguments.chosen_rehearsal(
         study, cohorts, data, settings, partition, skip_broken, cache
     ) as rehearsal:
-        out.mkdir(parents=True, exist_ok=True)
+        prepare_out(rehearsal.study(), out)
         if rehearsal.study().census:
             rehearse_census(rehearsal, out, seed)
             return
