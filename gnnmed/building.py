@@ -83,7 +83,8 @@ def build_patients(
 
     store.mkdir(mode=0o700, parents=True, exist_ok=True)
     source = cache.source(study.graph) if cache else partial(build_cases, study.graph)
-    work = _in_parallel(partial(_build_one, study, source, store), list(people.values()))
+    several = any(len(records) > 1 for records in people.values())
+    work = _in_parallel(partial(_build_one, study, source, store, several), list(people.values()))
     outcomes = list(progress(work, "Building graphs", len(people)))
     broken: list[InputError] = []
     for person, outcome in zip(people, outcomes, strict=True):
@@ -155,9 +156,13 @@ def _in_parallel(
 
 
 def _build_one(
-    study: Study, source: Callable[[Record], Cases], store: Path, records: list[Record]
+    study: Study,
+    source: Callable[[Record], Cases],
+    store: Path,
+    several: bool,
+    records: list[Record],
 ) -> _Outcome:
-    outcome, graphs, seen = _Outcome(), [], set()
+    outcome, graphs, seen, names = _Outcome(), [], set(), []
     for record in records:
         try:
             cases = source(record)
@@ -183,6 +188,7 @@ def _build_one(
         outcome.notes += cases.notes
         outcome.cached += cases.cached
         graphs += labelled
+        names += [record.name] * len(labelled)
     if study.target.per == "patient":
         for graph in graphs:
             graph.person = person_tag(records[0])
@@ -191,7 +197,8 @@ def _build_one(
         name = secrets.token_hex(16)
         path = store / f"{name}.safetensors"
         save_graphs(path, graphs, dense=study.graph.layout.dense)
-        outcome.patient = Patient(patient, site, path, path.stat().st_size)
+        told = study.target.per != "patient" and (several or "start" in graphs[0])
+        outcome.patient = Patient(patient, site, path, path.stat().st_size, tuple(names) * told)
     return outcome
 
 

@@ -8,7 +8,7 @@ from pydantic import field_validator, model_validator
 
 from gnnmed.errors import InputError, InputErrors
 from gnnmed.graphs.base import builders
-from gnnmed.options import Options, read_toml, refuse_unknown_keys, validate
+from gnnmed.options import Options, read_settings, refuse_unknown_keys, validate
 from gnnmed.readers.tables import Saved
 from gnnmed.records.columns import Column
 from gnnmed.records.entries import Join
@@ -89,7 +89,7 @@ def load_cohort(path: Path, study: Study | None, *, data: Path | None = None) ->
 
     With no study, the keys that any builder reads are let through unchecked.
     """
-    content = read_toml(path)
+    content = read_settings(path, "cohort")
     kinds = [study.graph] if study else builders.kinds().values()
     readings = [kind.Reading for kind in kinds if isinstance(kind.Reading, type)]
     own = sorted({key for reading in readings for key in reading.known_keys()})

@@ -5,7 +5,7 @@ import tomllib
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, ValidationInfo, model_validator
 
@@ -27,6 +27,9 @@ def added(default: Any, *, before: Any, **constraints: Any) -> Any:
     their meaning and their digests, whatever `default` is or becomes. Never change `before`.
     """
     return Field(default, exclude_if=_Before(before), **constraints)
+
+
+_MARKS = {"study": {"graph", "target", "privacy"}, "cohort": {"patient", "table", "files"}}
 
 
 class Options(BaseModel):
@@ -68,7 +71,8 @@ class Options(BaseModel):
 def refuse_unknown_keys(data: dict[str, Any], known: list[str]) -> None:
     faults = [f'Unknown key "{key}". {nearest(key, known)}' for key in data if key not in known]
     if faults:
-        raise ValueError(" ".join(faults))
+        valid_once = [fault.partition(" Valid: ")[0] for fault in faults[:-1]] + faults[-1:]
+        raise ValueError(" ".join(valid_once))
 
 
 T = TypeVar("T", bound=BaseModel)
@@ -95,6 +99,8 @@ def _explain(fault: Any, file: Path | str) -> InputError:
             rule = f'Unknown value "{received}". {nearest(received, choices)}'
         case "model_type" | "dict_type":
             rule = f"This should be a table of keys, such as [{place}], not {received!r}."
+        case "too_short" | "too_long":
+            rule = f"{fault['msg'].replace(' after validation', '')}."
         case _:
             rule = f"{fault['msg']}, not {received!r}."
     return InputError(rule, file=file, place=place)
@@ -114,6 +120,19 @@ def read_toml(path: Path) -> dict[str, Any]:
     except (ValueError, RecursionError):
         rule = "A number has too many digits, or lists are nested too deeply."
         raise InputError(rule, file=path) from None
+
+
+def read_settings(path: Path, kind: Literal["study", "cohort"]) -> dict[str, Any]:
+    """A study or a cohort file. One is often given for the other, and a table for a cohort."""
+    if path.suffix.lower() in (".csv", ".tsv", ".xlsx"):
+        mend = f"`gnnmed site check {path} --draft cohort.toml` drafts a cohort file from it."
+        raise InputError(f"This is a table, not a {kind} file.", file=path, mend=mend)
+    content = read_toml(path)
+    kinds = [name for name, keys in _MARKS.items() if keys & set(content)]
+    if kinds and kind not in kinds:
+        rule = f"This is a {kinds[0]} file, where a {kind} file is needed."
+        raise InputError(rule, file=path, mend="Check the order of the arguments.")
+    return content
 
 
 def override(data: dict[str, Any], setting: str) -> None:

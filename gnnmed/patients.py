@@ -20,6 +20,8 @@ class Patient:
     site: str
     file: Path
     nbytes: int
+    records: tuple[str, ...] = ()
+    """For each case, the file or row that it came from, where the id alone does not tell."""
 
     def stacked(self) -> dict[str, Tensor]:
         """Dense graphs: each attribute, with the case as its first axis."""

@@ -75,6 +75,7 @@ def _rows(network: Network, chunk: Chunk) -> pd.DataFrame:
     columns = {
         "patient": [patient.id for patient in owners],
         "site": [patient.site for patient in owners],
+        **_records(chunk),
         **({"start": graphs.start.tolist()} if "start" in graphs else {}),
         **network.task.report(outputs, graphs, network.threshold),
         **{name: each.tolist() for name, each in uncertainty(network, graphs, outputs).items()},
@@ -85,6 +86,13 @@ def _rows(network: Network, chunk: Chunk) -> pd.DataFrame:
     }
     rows = pd.DataFrame(columns)
     return rows.drop_duplicates("patient") if network.task.per == "patient" else rows
+
+
+def _records(chunk: Chunk) -> dict[str, list[str | None]]:
+    if not any(patient.records for patient in chunk.patients):
+        return {}
+    names = [iter(patient.records) for patient in chunk.patients]
+    return {"record": [next(names[at], None) for at in chunk.owner.tolist()]}
 
 
 def _unsure(network: Network, graphs: Data, outputs: Tensor) -> Tensor:

@@ -18,7 +18,7 @@ from gnnmed.adaptation.options import Adaptation
 from gnnmed.graphs.base import Builder, Layout, builders
 from gnnmed.limits import Capped, check_size
 from gnnmed.models.base import Architecture, architectures
-from gnnmed.options import Options, override, read_toml, validate
+from gnnmed.options import Options, override, read_settings, validate
 from gnnmed.patients import Patient
 from gnnmed.sections.assessment import Evaluation, Explanation, Uncertainty
 from gnnmed.sections.inclusion import Criterion
@@ -210,7 +210,7 @@ def load_study(
 
     `run_files` lets a kind be `file.py:Class`, and runs that file. It is for the simulator alone.
     """
-    content = read_toml(path)
+    content = read_settings(path, "study")
     for setting in settings:
         override(content, setting)
     folders = [path.parent, *([data] if data else [])]

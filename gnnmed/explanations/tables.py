@@ -46,6 +46,7 @@ def explain(
             chunk = load_chunk([patient], dense=network.layout.dense)
             for number, case in enumerate(each_case(chunk.graphs), 1):
                 whose = {"patient": patient.id, "site": patient.site, "case": number}
+                whose |= {"record": patient.records[number - 1]} if patient.records else {}
                 found = _attribute(network, case, method)
                 rows = _regions(network, case, found), _edges(network, found, edges)
                 for table, own_rows in zip(tables, (*rows, _features(network, found)), strict=True):

@@ -120,5 +120,6 @@ class Line:
                     "If a proxy inspects TLS here, exempt this address from it."
                 ) from None
             raise Unreachable(
-                f"The coordinator at {self._address} is out of reach: {details}"
+                f"The coordinator at {self._address} is out of reach: {details}. Check that "
+                "`gnnmed server run` is running there, and that no firewall is in the way."
             ) from None

@@ -45,6 +45,13 @@ class Record:
     def origin(self) -> str:
         return f"row {self.row} of {self.table}" if self.row else str(self.table)
 
+    @property
+    def name(self) -> str:
+        """What tells it from the patient's other records: its first file, or else its row."""
+        if self.items or not self.files:
+            return self.origin
+        return str(next(iter(self.files.values())))
+
     def error(self, rule: str, mend: str = "") -> InputError:
         place = f"row {self.row}" if self.row else ""
         return InputError(rule, file=self.table, place=place, mend=mend)

@@ -66,12 +66,16 @@ def save_model(path: Path, model: SavedModel) -> None:
 
 
 def load_model(path: Path) -> SavedModel:
+    if not path.is_file():
+        rule = "This is a folder." if path.is_dir() else "There is no such file."
+        raise InputError(rule, file=path, mend="Name a model.safetensors that gnnmed wrote.")
     try:
         with safe_open(path, "pt") as stored:
             metadata = stored.metadata() or {}
             tensors = {name: stored.get_tensor(name) for name in stored.keys()}  # noqa: SIM118
     except (SafetensorError, OSError) as error:
-        raise InputError(f"The model cannot be read: {error}.", file=path) from None
+        mend = "Name a model.safetensors that gnnmed wrote. If it is one, copy it again."
+        raise InputError(f"The model cannot be read: {error}.", file=path, mend=mend) from None
     if metadata.get("format") != FORMAT:
         rule = f'The model has format "{metadata.get("format")}", and this gnnmed reads "{FORMAT}".'
         raise InputError(rule, file=path, mend="If gnnmed wrote it, upgrade gnnmed.")

@@ -3,6 +3,7 @@
 import json
 import logging
 import math
+import sys
 from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
 from typing import Annotated, Any
@@ -25,10 +26,38 @@ def plain(text: str) -> str:
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 
+def confirm(question: str) -> None:
+    """Go on only if the user says yes."""
+    try:
+        agreed = typer.confirm(question)
+    except typer.Abort:
+        if sys.stdin.isatty():
+            raise
+        raise InputError(
+            "There is no terminal to ask at.", mend="In a script, pass --yes."
+        ) from None
+    if not agreed:
+        raise typer.Abort
+
+
+def a_number(value: float) -> float:
+    """For an option with a range, which NaN would pass."""
+    if math.isnan(value):
+        raise typer.BadParameter("nan is not a number.")
+    return value
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number} {noun}{'s' * (number != 1)}"
+
+
+def strict_json(value: Any) -> Any:
+    """An infinite number becomes the text "inf"."""
+    return json.loads(json.dumps(value), parse_constant=lambda name: str(float(name)))
+
+
 def print_json(value: Any) -> None:
-    """An infinite number is the text "inf"."""
-    whole = json.loads(json.dumps(value), parse_constant=lambda name: str(float(name)))
-    typer.echo(json.dumps(whole, indent=2))
+    typer.echo(json.dumps(strict_json(value), indent=2))
 
 
 def listing(rows: Sequence[Mapping[str, Any]], *, as_json: bool = False, empty: str = "") -> None:

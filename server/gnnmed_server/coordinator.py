@@ -43,7 +43,9 @@ class Coordinator(Home):
 
     @classmethod
     def create(cls, folder: Path, address: str, *, certificate_days: float = 365) -> Self:
-        split_address(address)
+        if split_address(address)[0] in ("0.0.0.0", "::"):
+            mend = "Give this machine's name or address as the sites see it."
+            raise InputError(f"No site can dial {address}.", mend=mend)
         with cls.making(folder) as draft:
             authority = certificates.Authority.create()
             write_whole(draft / "authority.pem", authority.credential, durable=True)
@@ -67,6 +69,9 @@ class Coordinator(Home):
     def invite(self, site: str, *, term: timedelta, replace: bool = False) -> wire.Invitation:
         if not re.fullmatch(wire.NAME, site):
             raise InputError(f'"{site}" cannot be a name.', mend=wire.NAME_RULE)
+        if alike := [s for s in self.register.sites() if s != site and s.lower() == site.lower()]:
+            rule = f'"{site}" differs only in case from "{alike[0]}", which has joined.'
+            raise InputError(rule, mend="Spell it the same, or choose another name.")
         if site in self.register.sites() and not replace:
             mend = "If it has lost its key or was revoked, pass --replace."
             raise InputError(f"{site} has joined already.", mend=mend)

@@ -35,12 +35,12 @@ CacheFolder = Annotated[
 PartitionKeys = Annotated[
     list[str] | None,
     Option(
-        "--partition", metavar="KEY=VALUE", help="Deal the patients out anew: sites=10, by=label."
+        "--partition", metavar="KEY=VALUE", help="Deal patients out anew, as sites=10. Repeatable."
     ),
 ]
 FaultKeys = Annotated[
     list[str] | None,
-    Option("--fault", metavar="KEY=VALUE", help="Plant a fault: absent=0.1, hostile=2."),
+    Option("--fault", metavar="KEY=VALUE", help="Plant a fault, as absent=0.1. Repeatable."),
 ]
 Seeds = Annotated[int, Option(min=1, max=1000, help="Repeat with so many seeds.")]
 Jobs = Annotated[int | None, Option(min=1, help="Runs at a time. By default, one for each core.")]

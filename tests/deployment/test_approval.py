@@ -221,7 +221,7 @@ def test_bad_input_is_explained(run, data, tmp_path):
         ("site1", "pin", tmp_path / "saved.txt", "--digest", "abc", "digest is"),
         ("site1", "join", tmp_path / "short.txt", "not a whole invitation"),
         ("site1", "join", run.folder / "site2.invitation", "is for site2"),
-        ("site1", "init", "site1", "--anchors", tmp_path / "a", "not empty"),
+        ("site1", "init", "site1", "--anchors", tmp_path / "a", "site folder already"),
         ("site1", "add-cohort", data / "cohort.toml", "several sites"),
         ("site1", "withdraw", "nobody", "--unseen"),
         ("site1", "approve", "nothing", "--ethics", "E", "No study is called"),

@@ -48,7 +48,7 @@ def assert_barred(run, site, words, *, heard=True):
 def test_bad_certificates_and_invitations_are_refused(run):
     coordinator, site = Coordinator(run.home(COORDINATOR)), Site(run.home("site1"))
     status, output = run.attempt("site1", "join", run.folder / "site1.invitation")
-    assert status == 1 and "invitation of site1 has been used" in output
+    assert status == 2 and "invitation of site1 has been used" in output
     assert "has been used" in run.events() and "has been used" in run.ask("site1", "log")[-1]["why"]
 
     run.do(COORDINATOR, "invite", "site1", "--replace", "--hours", 0, "--out", run.folder / "late")

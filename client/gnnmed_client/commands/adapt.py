@@ -44,6 +44,9 @@ def adapt(
     model = Predictor(model_file)
     if out.exists() and out.samefile(model_file):
         raise InputError("This is the model to adapt.", file=out, mend="Give --out another name.")
+    if out.exists() and not _is_adapted(out):
+        rule = "This file is not an adapted model, and would be replaced."
+        raise InputError(rule, file=out, mend="Give --out another name.")
     patients = model.read(*sources, data=data, skip_broken=skip_broken)
     if len(sites := by_site(patients)) > 1:
         rule = f"These patients are from {len(sites)} sites, and a model is adapted to one."
@@ -74,3 +77,12 @@ def adapt(
     lines.append(f"Wrote {out}. It has no privacy guarantee: keep it at this site.")
     for line in [*dict.fromkeys(n for n in model.notes if "site adapt" not in n), *lines]:
         typer.echo(plain(line))
+
+
+def _is_adapted(path: Path) -> bool:
+    from gnnmed.storage.model_file import load_model
+
+    try:
+        return bool(load_model(path).guarantee.get("local"))
+    except InputError:
+        return False

@@ -6,7 +6,8 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from gnnmed.terminal.console import say
+from gnnmed.errors import InputError, StudyError
+from gnnmed.terminal.console import confirm, say
 from gnnmed_client.arguments import HOME, Anchors, SiteHome
 
 app = typer.Typer()
@@ -40,7 +41,13 @@ def join(
     from gnnmed_client import membership
     from gnnmed_client.site import Site
 
-    used = membership.join(Site(home), invitation, move=move)
+    site = Site(home)
+    member = "This site has joined before, and may need no invitation: see `gnnmed site status`."
+    mend = member if membership.link_of(site) else ""
+    try:
+        used = membership.join(site, invitation, move=move)
+    except StudyError as error:
+        raise InputError(str(error), file=invitation, mend=mend) from None
     say(f"Joined {used.address}, whose authority is {fingerprint(used.authority)}.")
 
 
@@ -71,12 +78,14 @@ def add_cohort(
     home: SiteHome = HOME,
 ) -> None:
     """Say where a cohort is. Nothing is read until a study is reviewed."""
+    from gnnmed.options import read_settings
     from gnnmed_client.site import Site
 
     site, name = Site(home), name or file.stem
+    read_settings(file, "cohort")
     verb = "Replaced" if name in site.cohorts else "Added"
     site.add_cohort(name, file, data, rows_of or [])
-    say(f"{verb} the cohort {name}.")
+    say(f'{verb} the cohort "{name}".')
 
 
 @app.command()
@@ -102,7 +111,7 @@ def rekey(
 
     site = Site(home)
     if not yes:
-        typer.confirm("End every open study and replace the key?", abort=True)
+        confirm("End every open study and replace the key?")
     site.rekey()
     tell(site)
     say("The other sites must pin a list with this new line:", f"{site.name} {site.mask_key}")

@@ -9,7 +9,7 @@ import typer
 from typer import Argument, Option
 
 from gnnmed.errors import InputError
-from gnnmed.terminal.console import AsJson, listing, moment, print_json, say
+from gnnmed.terminal.console import AsJson, confirm, listing, moment, print_json, say
 from gnnmed_client.arguments import HOME, CohortName, SiteHome, StudyName
 
 if TYPE_CHECKING:
@@ -88,7 +88,7 @@ def approve(
         if again:
             say("gnnmed has changed since the approval. The records and the budget stay the same.")
         if not yes:
-            typer.confirm("Approve?", abort=True)
+            confirm("Approve?")
         if again:
             review.approve_again(by=by, ethics=ethics)
         else:

@@ -10,13 +10,15 @@ from typer import Argument, Option
 
 from gnnmed.errors import InputError, nearest
 from gnnmed.storage.files import write_whole
-from gnnmed.terminal.console import plain
+from gnnmed.terminal.console import counted, plain
 from gnnmed.terminal.stopping import stoppable
 
 if TYPE_CHECKING:
     from gnnmed.predictor import Predictor
 
 app = typer.Typer()
+
+_NOT_WRITTEN = (".xlsx", ".xls", ".tsv", ".txt", ".json", ".html")
 
 ModelPath = Annotated[Path, Argument(metavar="MODEL", help="A model.safetensors file.")]
 Sources = Annotated[
@@ -56,6 +58,9 @@ def predict(
     from gnnmed.report.patients import prediction_files
     from gnnmed.report.spreadsheet import csv_text
 
+    if out and out.suffix.lower() in _NOT_WRITTEN and not out.is_dir():
+        rule = f"Predictions are not written as {out.suffix}."
+        raise InputError(rule, file=out, mend="Name a .csv file, or a folder.")
     if out:
         _refuse_to_replace(out if out.suffix.lower() == ".csv" else out / "predictions.csv")
     model = Predictor(model_file)
@@ -74,7 +79,7 @@ def predict(
         estimates = model.evaluate([p for p in usable(patients) if p.id not in spent])
         _write(out, prediction_files(model, patients, table, estimates))
     flagged = f"{table['refer'].sum()} to refer, {table['unfamiliar'].eq(True).sum()} unfamiliar"
-    _tell(model, f"{len(table)} cases: {flagged}." + f" Wrote {out}." * bool(out))
+    _tell(model, f"{counted(len(table), 'case')}: {flagged}." + f" Wrote {out}." * bool(out))
 
 
 @app.command()
@@ -110,7 +115,7 @@ def explain(
     for name, table in found._asdict().items():
         if table.empty:  # Or an earlier run's table would pass for this one's.
             (out / f"{name}.csv").unlink(missing_ok=True)
-    _tell(model, f"Explained {len(chosen)} patients in {out / 'explanations.html'}.")
+    _tell(model, f"Explained {counted(len(chosen), 'patient')} in {out / 'explanations.html'}.")
 
 
 def _refuse_to_replace(table: Path) -> None:

@@ -7,7 +7,7 @@ import typer
 from typer import Argument, Option
 
 from gnnmed.errors import InputError, StudyError
-from gnnmed.terminal.console import AsJson, cell, facts, listing, print_json, say
+from gnnmed.terminal.console import AsJson, cell, facts, listing, print_json, say, strict_json
 from gnnmed_client.arguments import HOME, SiteHome, StudyName
 
 app = typer.Typer()
@@ -111,5 +111,6 @@ def report(
     tell(site)
     figures = statement(site, site.find(study))
     out = out or site.subfolder("results", figures["study"][:12])
-    write_results(out, "gnnmed site report", figures, [("report.html", statement_page(figures))])
+    page = ("report.html", statement_page(figures))
+    write_results(out, "gnnmed site report", strict_json(figures), [page])
     say(f"Wrote {out / 'report.html'}.")

@@ -10,7 +10,8 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from gnnmed.terminal.console import AsJson, listing, log_to_stderr, moment, say, verdict
+from gnnmed.errors import InputError
+from gnnmed.terminal.console import AsJson, a_number, listing, log_to_stderr, moment, say, verdict
 from gnnmed_server.arguments import HOME, ServerHome
 
 app = typer.Typer()
@@ -22,7 +23,8 @@ _NOTICE_SECONDS = 14 * 86400
 def init(
     address: Annotated[str, Argument(help="The host and port that sites will dial.")],
     certificate_days: Annotated[
-        float, Option(min=0.001, max=3650, help="The term of a site's certificate.")
+        float,
+        Option(min=0.001, max=3650, callback=a_number, help="The term of a site's certificate."),
     ] = 365,
     home: ServerHome = HOME,
 ) -> None:
@@ -38,8 +40,10 @@ def init(
 @app.command()
 def invite(
     site: Annotated[str, Argument(help="The site's name.")],
-    out: Annotated[Path | None, Option(help="By default SITE.invitation.")] = None,
-    hours: Annotated[float, Option(min=0, max=8760, help="How long it may be used.")] = 72,
+    out: Annotated[Path | None, Option(dir_okay=False, help="By default SITE.invitation.")] = None,
+    hours: Annotated[
+        float, Option(min=0, max=8760, callback=a_number, help="How long it may be used.")
+    ] = 72,
     replace: Annotated[
         bool, Option("--replace", help="For a site that lost its key, or was revoked.")
     ] = False,
@@ -49,9 +53,15 @@ def invite(
     from gnnmed.storage.files import write_whole
     from gnnmed_server.coordinator import Coordinator
 
-    invitation = Coordinator(home).invite(site, term=timedelta(hours=hours), replace=replace)
-    out = out or Path(f"{site}.invitation")
-    write_whole(out, invitation.model_dump_json(indent=2))
+    coordinator, out = Coordinator(home), out or Path(f"{site}.invitation")
+    if out.is_file():
+        with out.open("rb") as stream:
+            if b'"gnnmed-invitation-' not in stream.read(100):
+                rule = "This file is not an invitation, and would be replaced."
+                raise InputError(rule, file=out, mend="Choose another --out.")
+    with coordinator.register.transaction():  # One that is not written voids no earlier one.
+        invitation = coordinator.invite(site, term=timedelta(hours=hours), replace=replace)
+        write_whole(out, invitation.model_dump_json(indent=2))
     say(f"Wrote {out}. Send it privately: whoever uses it first joins as {site}.")
 
 
