@@ -9,13 +9,13 @@ from typing import Any, NamedTuple
 
 import torch
 from safetensors import SafetensorError, safe_open
-from safetensors.torch import save
 
 from gnnmed.errors import InputError
 from gnnmed.network import Network
 from gnnmed.options import validate
 from gnnmed.public_file import keep_public_file, public_files
 from gnnmed.storage.files import write_whole
+from gnnmed.storage.tensors import tensor_bytes
 from gnnmed.study import Study
 
 FORMAT = "gnnmed-model-1"
@@ -44,13 +44,13 @@ def guarantee(study: Study, *, seeded: bool = False) -> dict[str, Any]:
 
 
 def model_bytes(model: SavedModel) -> bytes:
-    tensors = {name: value.contiguous() for name, value in model.network.state_dict().items()}
+    tensors = model.network.state_dict()
     for file in public_files(model.study):
         content = bytearray(file.path.read_bytes())
         tensors[f"public/{file.sha256}"] = torch.frombuffer(content, dtype=torch.uint8)
     sites = sorted(model.network.site.known.items())
     for at, (_, correction) in enumerate(sites):
-        tensors |= {f"site/{at}/{part}": value.clone() for part, value in correction.items()}
+        tensors |= {f"site/{at}/{part}": value for part, value in correction.items()}
     metadata = {
         "sites": json.dumps([name for name, _ in sites]),
         "format": FORMAT,
@@ -58,7 +58,7 @@ def model_bytes(model: SavedModel) -> bytes:
         "guarantee": json.dumps(model.guarantee),
         "public": json.dumps([file.model_dump() for file in public_files(model.study)]),
     }
-    return save(tensors, metadata)
+    return tensor_bytes(tensors, metadata)
 
 
 def save_model(path: Path, model: SavedModel) -> None:

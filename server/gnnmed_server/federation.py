@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 from flwr.serverapp import Grid
-from safetensors.torch import save
 from torch import Tensor
 
 from gnnmed.agreement import Agreement
@@ -20,6 +19,7 @@ from gnnmed.privacy import ring
 from gnnmed.privacy.clipping import LARGEST_CLIP
 from gnnmed.privacy.keystream import Words
 from gnnmed.queries.base import Query, Total
+from gnnmed.storage.tensors import tensor_bytes
 from gnnmed_server.attendance import Attendance, Watch, exchange
 from gnnmed_server.journal import Journal, Round
 
@@ -124,10 +124,8 @@ class Federation:
             nodes = self._attendance.call(self.sites(query), self.round)
             tensors = query.network.state_dict()
             tensors |= {name: value.float() for name, value in arguments.items()}
-            request = Request(
-                wanted.model_copy(update={"sites": tuple(sorted(nodes))}),
-                save({name: value.contiguous() for name, value in tensors.items()}),
-            )
+            terms = wanted.model_copy(update={"sites": tuple(sorted(nodes))})
+            request = Request(terms, tensor_bytes(tensors))
             if self._journal:
                 self._journal.begin(request)
         self._watch.asking(self.round, query.name)

@@ -4,7 +4,7 @@ import tomllib
 
 import pytest
 import torch
-from safetensors.torch import save_file
+from safetensors.torch import load, save_file
 
 from gnnmed.agreement import PROTOCOL, parse_agreement
 from gnnmed.chunks import load_chunk
@@ -13,7 +13,7 @@ from gnnmed.models.base import architectures
 from gnnmed.network import Network
 from gnnmed.privacy.gradients import patient_gradients
 from gnnmed.registry import plugins_in
-from gnnmed.storage.model_file import FORMAT, load_model
+from gnnmed.storage.model_file import FORMAT, SavedModel, load_model, model_bytes
 from gnnmed.study import load_study
 from gnnmed_client.mechanism import installed, mechanism
 from gnnmed_sim.consortium import Consortium
@@ -52,6 +52,17 @@ class Tutorial(torch.nn.Module):
     def forward(self, x, edge_index):
         self.draws.append(float(torch.rand(())))
         return self.conv(x, edge_index)
+
+class Tied(torch.nn.Module):
+    def __init__(self, num_features, num_classes):
+        super().__init__()
+        self.first, self.last = GCNConv(num_features, 4), GCNConv(4, num_classes)
+        self.repeated = torch.nn.ModuleList([GCNConv(4, 4)] * 2)
+
+    def forward(self, x, edge_index):
+        for layer in (self.first, *self.repeated):
+            x = layer(x, edge_index).tanh()
+        return self.last(x, edge_index)
 
 class Narrow(torch.nn.Module):
     def __init__(self):
@@ -152,6 +163,17 @@ def test_nothing_passes_from_one_patient_to_the_next(files_of, tmp_path):
     torch.testing.assert_close(network.state_dict(), state, rtol=0, atol=0)
     graphs = pairs[1][1]
     assert torch.equal(network.train()(graphs)[0], network.eval()(graphs)[0])
+
+
+def test_a_model_may_use_one_layer_under_two_names(files_of, tmp_path):
+    (tmp_path / "code.py").write_text(HOARDER)
+    files = files_of("connectome")
+    settings = f"model.kind={tmp_path}/code.py:Tied", "training.steps=1", "explanation.group=false"
+    study = with_file(files, *settings)
+    with Consortium(study, files.patients(study), seed=0) as consortium:
+        network = consortium.run().network
+    stored = load(model_bytes(SavedModel(study, network, {})))
+    assert all(stored[name].equal(value) for name, value in network.state_dict().items())
 
 
 def test_a_model_that_seeds_torch_does_not_make_its_dropout_known(files_of, tmp_path):
