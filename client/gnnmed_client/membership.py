@@ -3,7 +3,6 @@
 import hashlib
 import json
 import logging
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
@@ -19,6 +18,7 @@ from gnnmed.link.dial import Barred, Line, Rebuffed, Unreachable
 from gnnmed.public_file import keep_public_file
 from gnnmed.storage.files import write_whole
 from gnnmed_client.audit import Head
+from gnnmed_client.retention import retire
 from gnnmed_client.site import Site
 
 log = logging.getLogger("gnnmed.site")
@@ -75,7 +75,11 @@ def join(site: Site, path: Path, *, move: bool = False) -> wire.Invitation:
         raise InputError(rule, file=path, mend="If the consortium has a new one, pass --move.")
     link = {"address": invitation.address, "authority": invitation.authority}
     with _dial(site, invitation.address, invitation.authority, invitation.credential) as line:
-        _enrol(site, line)
+        credential, owed = _enrol(site, line)
+    earlier = Head(0, f"an earlier folder, at {owed}", *owed)
+    if any(owed) and not site.ledger.reaches(earlier):
+        site.ledger.recover("joined in place of a folder that is lost", [earlier])
+    site.keep_key("link", credential)
     write_whole(site.folder / "link.json", json.dumps(link, indent=2), durable=True)
     site.ledger.note("joined", address=invitation.address, authority=authority)
     with dial(site) as line:
@@ -84,12 +88,12 @@ def join(site: Site, path: Path, *, move: bool = False) -> wire.Invitation:
 
 
 def renew(site: Site, line: Line) -> None:
-    _enrol(site, line)
+    site.keep_key("link", _enrol(site, line)[0])
     site.ledger.note("renewed its certificate")
 
 
-def _enrol(site: Site, line: Line) -> None:
-    """The key is made here, and only the request to certify it leaves."""
+def _enrol(site: Site, line: Line) -> tuple[str, tuple[float, float]]:
+    """A new credential, whose key never leaves, and the (ε, δ) that the site is said to owe."""
     key = certificates.new_key()
     request = certificates.signing_request(key)
     enrolled = line.enrol(wire.Enrolment(request=request, audit_key=site.witness.public_key))
@@ -97,10 +101,7 @@ def _enrol(site: Site, line: Line) -> None:
         certificates.fingerprint(enrolled.certificate)
     except ValueError:
         raise Rebuffed("The coordinator sent a misshapen certificate.") from None
-    earlier = Head(0, f"an earlier folder, at {enrolled.owed}", *enrolled.owed)
-    if any(enrolled.owed) and not site.ledger.reaches(earlier):
-        site.ledger.recover("joined in place of a folder that is lost", [earlier])
-    site.keep_key("link", certificates.key_text(key) + enrolled.certificate)
+    return certificates.key_text(key) + enrolled.certificate, enrolled.owed
 
 
 def ask_news(site: Site, line: Line) -> wire.News:
@@ -116,26 +117,32 @@ def ask_news(site: Site, line: Line) -> wire.News:
 
 def sync(site: Site, line: Line) -> None:
     """Say where the site stands, check the lodged head, and learn what has become of studies."""
-    for digest, study in site.ledger.studies().items():
-        if study["state"] == "open" and study["expires"] <= time.time():
-            site.ledger.end(digest, "the approval expired")
+    retire(site)
     if site.witness.check((news := ask_news(site, line)).head):
         news = ask_news(site, line)
     known = site.offers
     for offer in news.offers:
-        folder, state = site.study_folder(offer.study), site.ledger.state(offer.study)
         if offer != known.get(offer.study):
-            write_whole(folder / "offer.json", offer.model_dump_json())
+            file = site.study_folder(offer.study) / "offer.json"
+            write_whole(file, offer.model_dump_json(), durable=True)
         if offer.study not in known and offer.state not in wire.OVER:
             log.info("The study %r (%s) awaits a decision.", offer.name, offer.study[:12])
-        if state == "open" and offer.state in wire.OVER:
+        if offer.state in wire.OVER and site.ledger.state(offer.study) == "open":
             site.ledger.end(offer.study, f"the coordinator says that it is {offer.state}")
-            if offer.state != "finished":
-                site.purge(f"studies/{offer.study}/records")
-        model = folder / "model.safetensors"
-        if state in ("open", "ended") and offer.state == "finished" and not model.exists():
-            write_whole(model, line.fetch(offer.study, "model"), durable=True)
+    retire(site)
+    for offer in news.offers:
+        if offer.state == "finished" and site.ledger.state(offer.study) == "ended":
+            _fetch_model(site, line, offer.study)
+
+
+def _fetch_model(site: Site, line: Line, digest: str) -> None:
+    """One that cannot be had is asked for again next time, and holds up nothing else."""
+    if not (model := site.study_folder(digest) / "model.safetensors").exists():
+        try:
+            write_whole(model, line.fetch(digest, "model"), durable=True)
             log.info("Received %s.", model)
+        except Unreachable as error:
+            log.warning("The model of %s has not arrived. %s", digest[:12], error)
 
 
 def tell(site: Site) -> None:
@@ -158,6 +165,8 @@ def lodged_head(site: Site) -> str:
 
 def fetch_study(site: Site, line: Line, digest: str) -> bytes:
     """A study's text, not yet checked. Its public files are put in place."""
+    if digest not in site.offers:
+        raise InputError("The coordinator no longer offers this study.")
     room = wire.LARGEST_PUBLIC_FILES
     for sha256, name in site.offers[digest].files.items():
         if not (site.public / sha256 / Path(name).name).is_file():

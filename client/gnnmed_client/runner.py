@@ -8,6 +8,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 
+from gnnmed.cache import prune
 from gnnmed.errors import InputError
 from gnnmed.link import certificates, wire
 from gnnmed.link.codes import Code, Refusal
@@ -19,12 +20,14 @@ from gnnmed_client.app import ACTIONS, client_app
 from gnnmed_client.audit import Broken
 from gnnmed_client.door import Door
 from gnnmed_client.membership import dial, renew, sync
+from gnnmed_client.retention import retire
 from gnnmed_client.site import Site
 from gnnmed_client.standing import CONNECTED
 
 log = logging.getLogger("gnnmed.site")
 
 _FIRST_WAIT, _LONGEST_WAIT = 0.25, 30.0
+_TIDY_SECONDS = 3600
 _PASSING = (Unreachable, sqlite3.OperationalError, OSError)
 
 
@@ -40,6 +43,7 @@ class Runner:
         self._door, self._key = open_door(site), site.mask_key
         self._app = client_app(lambda context: self._door)
         self._wait, self._state = _FIRST_WAIT, ""
+        self._tidy_at = 0.0
 
     def run(self) -> None:
         """Until the process is stopped, or the coordinator bars the site."""
@@ -48,6 +52,7 @@ class Runner:
             self._require_sound_log()
             while True:
                 try:
+                    self._tidy()
                     with dial(site) as line:
                         line.exchange(partial(self._answer, line, site.key("link")))
                     raise Unreachable("The coordinator hung up.")
@@ -67,6 +72,13 @@ class Runner:
         except Broken as broken:
             mend = "Nothing will be released. Restore the folder from a backup."
             raise InputError(str(broken), file=ledger.path, mend=mend) from None
+
+    def _tidy(self) -> None:
+        """Patients' graphs go in their time, whether or not the coordinator is there."""
+        if time.time() >= self._tidy_at:
+            self._tidy_at = time.time() + _TIDY_SECONDS
+            retire(self._site)
+            prune(self._site.folder / "cache")
 
     def _report(self, state: str) -> None:
         """For the log, and for `site status`."""
@@ -107,6 +119,7 @@ class Runner:
         if site.mask_key != self._key:
             self._door, self._key = self._open_door(site), site.mask_key
         try:
+            self._tidy()
             sync(site, line)
             if site.key("link") == credential and certificates.is_due(credential):
                 renew(site, line)

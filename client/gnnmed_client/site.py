@@ -13,16 +13,18 @@ cache/ results/  made from patients' data, and purged when one withdraws
 """
 
 import json
+import os
 import re
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 from cryptography.exceptions import UnsupportedAlgorithm
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
+from pydantic import ValidationError
 
 from gnnmed.errors import InputError
 from gnnmed.link import wire
@@ -173,13 +175,22 @@ class Site(Home):
     @property
     def offers(self) -> dict[str, wire.Offer]:
         """Every study that the site has heard of, as it last heard."""
-        files = sorted(self.folder.glob("studies/*/offer.json"), key=lambda f: f.stat().st_mtime)
-        return {f.parent.name: wire.Offer.model_validate_json(f.read_bytes()) for f in files}
+        offers = {}
+        for file in sorted(self.folder.glob("studies/*/offer.json"), key=os.path.getmtime):
+            with suppress(ValidationError):  # It is only a copy, and the next news replaces it.
+                offers[file.parent.name] = wire.Offer.model_validate_json(file.read_bytes())
+        return offers
+
+    @property
+    def study_names(self) -> dict[str, str]:
+        """By digest. The coordinator cannot rename a study that the site has decided on."""
+        decided = {d: s["name"] for d, s in self.ledger.studies().items() if s["state"] != "lost"}
+        return {digest: offer.name for digest, offer in self.offers.items()} | decided
 
     def find(self, wanted: str) -> str:
-        offers = self.offers
-        live = [digest for digest, offer in offers.items() if offer.state not in wire.OVER]
-        return pick(wanted, {digest: offer.name for digest, offer in offers.items()}, prefer=live)
+        live = [digest for digest, offer in self.offers.items() if offer.state not in wire.OVER]
+        live += [d for d, study in self.ledger.studies().items() if study["state"] == "open"]
+        return pick(wanted, self.study_names, prefer=live)
 
     @contextmanager
     def changing_records(self) -> Iterator[None]:
@@ -191,15 +202,16 @@ class Site(Home):
             try:
                 yield
             finally:
-                for folder in self.folder.glob("studies/*/records"):
+                for folder in list(self.folder.glob("studies/*/records")):
                     owned = {Path(row[2]).name for row in self.ledger.patients(folder.parent.name)}
-                    for file in folder.iterdir():
+                    for file in folder.glob("*"):
                         if file.name not in owned:
-                            file.unlink()
+                            file.unlink(missing_ok=True)
 
     def purge(self, name: str) -> None:
-        if (folder := self.folder / name).exists():
-            shutil.rmtree(folder)
+        while (folder := self.folder / name).exists():
+            with suppress(FileNotFoundError):  # The running site may be deleting there too.
+                shutil.rmtree(folder)
 
     def door(self) -> "Door":
         from gnnmed.privacy.masks import Masker

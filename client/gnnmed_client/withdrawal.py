@@ -5,6 +5,7 @@ from typing import Any
 
 from gnnmed.errors import InputError
 from gnnmed.options import read_toml
+from gnnmed.readers.cells import fold
 from gnnmed_client.site import Site
 
 
@@ -38,6 +39,7 @@ def _ids_of(site: Site, patient: str) -> list[str]:
     ids = {patient}
     for file in (Path(cohort["file"]) for cohort in site.cohorts.values()):
         merged = read_toml(file).get("merge", {}) if file.exists() else {}
-        kept = str(merged.get(patient, patient))
-        ids |= {kept, *(alias for alias, other in merged.items() if str(other) == kept)}
+        pairs = [(alias, str(kept)) for alias, kept in merged.items()]
+        own = {fold(kept) for alias, kept in pairs if fold(patient) in (fold(alias), fold(kept))}
+        ids.update(*(pair for pair in pairs if fold(pair[1]) in own))
     return sorted(ids)

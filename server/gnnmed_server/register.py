@@ -111,13 +111,21 @@ class Register(Database):
             offers = []
             for study in self.studies(site).values():
                 digest, stance = study["digest"], standing.stances.get(study["digest"])
-                sql = "UPDATE seats SET stance = ?3 WHERE study = ?1 AND site = ?2 AND stance != ?3"
-                changed = stance and db.execute(sql, (digest, site, stance)).rowcount
-                if changed and study["state"] not in wire.OVER:
+                if stance and self._take(stance, digest, site) and study["state"] not in wire.OVER:
                     self.note(f"{site} has {stance} {study['name']} ({digest[:12]}).")
                 files = json.loads(study["files"])
                 offers.append(wire.Offer.model_validate(study | {"study": digest, "files": files}))
             return wire.News(head=self.head(site), offers=offers)
+
+    def _take(self, stance: wire.Stance, digest: str, site: str) -> bool:
+        """Whether the stance is new. A site that lost its ledger cannot undo having approved."""
+        seat = "WHERE study = ? AND site = ?"
+        before = self.value(f"SELECT stance FROM seats {seat}", digest, site)
+        if stance == "rejected" and before in ("approved", "ended"):
+            stance = "ended"
+        if stance != before:
+            self.rows(f"UPDATE seats SET stance = ? {seat}", stance, digest, site)
+        return stance != before
 
     def head(self, site: str) -> str:
         return self.value("SELECT head FROM sites WHERE name = ?", site)

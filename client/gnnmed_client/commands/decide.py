@@ -108,12 +108,10 @@ def reject(
     from gnnmed_client.site import Site
 
     site = Site(home)
-    if not any(
-        digest.startswith(study) or offer.name == study for digest, offer in site.offers.items()
-    ):
+    if not any(digest.startswith(study) or n == study for digest, n in site.study_names.items()):
         tell(site)
     digest = site.find(study)
-    site.ledger.reject(digest, site.offers[digest].name, why)
+    site.ledger.reject(digest, site.study_names[digest], why)
     site.ledger.end(digest, f"the approval was withdrawn: {why}".removesuffix(": "))
     site.purge(f"studies/{digest}/records")
     held = site.ledger.studies()[digest]
