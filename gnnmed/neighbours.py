@@ -1,6 +1,5 @@
 """The exact graph of a site's own patients, for population models with privacy off."""
 
-import hashlib
 from collections.abc import Sequence
 
 import torch
@@ -8,7 +7,7 @@ import torch
 from gnnmed.chunks import groups, load_chunk
 from gnnmed.layers.population import Bank, Nodes
 from gnnmed.network import Network
-from gnnmed.patients import Patient
+from gnnmed.patients import Patient, shuffled
 
 MOST_NODES = 2000
 """Beyond this many patients, a fixed sample of them stands for the site."""
@@ -30,9 +29,8 @@ def meet(network: Network, patients: Sequence[Patient]) -> None:
     if not banks or not patients:
         return
     patients = banks[0].cohorts.get(patients[0].site, patients)
-    chosen = sorted(patients, key=lambda patient: hashlib.sha256(patient.id.encode()).digest())
     parts = []
-    for group in groups(chosen[:MOST_NODES], batched=True):
+    for group in groups(shuffled(patients)[:MOST_NODES], batched=True):
         chunk = load_chunk(group, dense=True)
         graphs = network.prepare(chunk.graphs)
         parts.append((chunk.mean(graphs.x), chunk.mean(graphs.phenotypes)))

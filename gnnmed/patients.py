@@ -1,5 +1,6 @@
 """A patient's graphs, kept in one private file and read when they are needed."""
 
+import hashlib
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -30,6 +31,11 @@ class Patient:
     def graphs(self) -> list[Data]:
         """Sparse graphs, one for each case."""
         return unpacked(load_file(self.file))
+
+    def first_graph(self, *, dense: bool) -> Data:
+        if dense:
+            return Data(**{name: values[0] for name, values in self.stacked().items()})
+        return self.graphs()[0]
 
 
 def packed(graphs: list[Data]) -> dict[str, Tensor]:
@@ -75,3 +81,8 @@ def by_site(patients: Sequence[Patient]) -> dict[str, list[Patient]]:
     for patient in patients:
         sites[patient.site].append(patient)
     return dict(sites)
+
+
+def shuffled(patients: Sequence[Patient]) -> list[Patient]:
+    """In an order that looks random, and follows from their ids alone."""
+    return sorted(patients, key=lambda patient: hashlib.sha256(patient.id.encode()).digest())

@@ -118,7 +118,7 @@ def _chances(network: Network, patients: Sequence[Patient]) -> Tensor:
     assert isinstance(task, Classes)
     for chunk in network.chunks(patients):
         outputs, _ = network.eval()(network.prepare(chunk.graphs))
-        rows.append(chunk.mean(task.logits(outputs).softmax(1)))
+        rows.append(chunk.mean(task.chances(outputs)))
     return torch.cat(rows)
 
 

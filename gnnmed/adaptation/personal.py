@@ -6,7 +6,6 @@ is always a candidate.
 """
 
 import copy
-import hashlib
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
@@ -18,7 +17,7 @@ from gnnmed.adaptation.local import LEAST_PATIENTS, each_site
 from gnnmed.chunks import Chunk
 from gnnmed.errors import InputError
 from gnnmed.network import Network
-from gnnmed.patients import Patient
+from gnnmed.patients import Patient, shuffled
 
 _FOLDS = 3
 _STEPS = (0, 2, 4, 8, 16, 32)
@@ -92,7 +91,7 @@ def _folds(network: Network, patients: Sequence[Patient]) -> list[list[Chunk]]:
             f"Training at the site needs {LEAST_PATIENTS} labelled patients, not {len(labelled)}."
         )
         raise InputError(rule, mend="Adapt without labels instead.")
-    labelled.sort(key=lambda patient: hashlib.sha256(patient.id.encode()).digest())
+    labelled = shuffled(labelled)
     for _ in each_site(network, patients):
         for at, fold in enumerate(folds):
             for chunk in network.chunks(labelled[at::_FOLDS]):

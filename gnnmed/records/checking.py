@@ -17,7 +17,7 @@ from gnnmed.terminal.progress import progress
 
 
 @dataclass
-class Findings:
+class Checked:
     path: Path
     study: Study | None
     records: list[Record] = field(default_factory=list)
@@ -41,9 +41,9 @@ def _flat(errors: list[InputError]) -> list[InputError]:
     return list({str(error): error for group in each for error in group}.values())
 
 
-def check_cohort(path: Path, study: Study | None, store: Path, data: Path | None) -> Findings:
+def check_cohort(path: Path, study: Study | None, store: Path, data: Path | None) -> Checked:
     """With a study, every graph is built into `store`. Without, the files are only opened."""
-    found = Findings(path, study)
+    found = Checked(path, study)
     try:
         cohort = load_cohort(path, study, data=data)
         if study:
@@ -60,7 +60,7 @@ def check_cohort(path: Path, study: Study | None, store: Path, data: Path | None
     return found
 
 
-def _check_alone(cohort: Cohort, found: Findings) -> None:
+def _check_alone(cohort: Cohort, found: Checked) -> None:
     options = cohort.options
     survey = Survey(cohort, list(options.columns), needs_files=bool(options.patterns))
     found.records = survey.records
@@ -100,7 +100,7 @@ def _digest(file: Path, record: Record) -> str:
         raise InputError(f"{error.strerror}.", file=file, mend=mend) from None
 
 
-def _empty_columns(found: Findings) -> list[InputError]:
+def _empty_columns(found: Checked) -> list[InputError]:
     columns = found.records[0].fields if found.records else {}
     return [
         InputError(f"No record has a value for {name}.", file=found.path, place=f"columns.{name}")

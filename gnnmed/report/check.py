@@ -15,9 +15,8 @@ from gnnmed.graphs.base import Layout
 from gnnmed.layers.population import Phenotypes
 from gnnmed.models.population import Population
 from gnnmed.patients import Patient
-from gnnmed.pyg import Data
 from gnnmed.readers.cells import NUMBER, fold
-from gnnmed.records.checking import Findings
+from gnnmed.records.checking import Checked
 from gnnmed.report.drawing import BLUE, COLOURS, FAINT, INK, as_svg, blank_chart, label
 from gnnmed.report.page import render
 from gnnmed.study import Study
@@ -26,7 +25,7 @@ _GRAPHS, _ROWS, _LISTED = 4, 300, 1000
 _MOST_EDGES, _MOST_NAMES = 20_000, 45
 
 
-def check_page(found: Findings) -> str:
+def check_page(found: Checked) -> str:
     patients, figures = found.built.patients, {}
     if found.study and patients and found.study.layout.nodes == 1:
         rows = _spread_out(patients, _ROWS)
@@ -80,13 +79,12 @@ def _plane(x: Tensor) -> Tensor:
 
 @as_svg
 def _graph_figure(layout: Layout, patient: Patient) -> Figure:
+    graph = patient.first_graph(dense=layout.dense)
     if layout.dense:
-        graph = Data(**{name: values[0] for name, values in patient.stacked().items()})
         adj = (graph.adj if layout.adj is None else layout.adj).abs().triu(1)
         index, places = adj.nonzero(), layout.positions
         strength = adj[adj > 0] / adj.max()
     else:
-        graph = patient.graphs()[0]
         index, places = graph.edge_index.T, graph.get("pos")
         strength = torch.ones(len(index))
     x = graph.x.flatten(1)

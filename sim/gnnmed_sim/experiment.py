@@ -25,7 +25,7 @@ from gnnmed_sim.rehearsal import Rehearsal, as_text
 from gnnmed_sim.trials import Arrangement, Candidate, Trial
 from gnnmed_sim.workers import finish
 
-Grid = Mapping[str, Sequence[Any]]
+SettingsGrid = Mapping[str, Sequence[Any]]
 """Keys of the study, each with the values to try."""
 
 MOST_TRIALS = 100_000
@@ -53,7 +53,7 @@ class Findings:
     """Trials that an earlier run had finished."""
 
 
-def combinations(grid: Grid) -> dict[str, dict[str, Any]]:
+def combinations(grid: SettingsGrid) -> dict[str, dict[str, Any]]:
     """Every combination of a grid's values, by a name that spells it out."""
     if not all(grid.values()) or math.prod(map(len, grid.values())) > MOST_TRIALS:
         raise InputError(f"A grid needs from 1 to {MOST_TRIALS:,} combinations.")
@@ -61,7 +61,7 @@ def combinations(grid: Grid) -> dict[str, dict[str, Any]]:
     return {", ".join(f"{key}={value}" for key, value in cell.items()): cell for cell in cells}
 
 
-def sweep_methods(grid: Grid) -> dict[str, Method]:
+def sweep_methods(grid: SettingsGrid) -> dict[str, Method]:
     return {name or "study": Method(cell) for name, cell in combinations(grid).items()}
 
 
@@ -80,7 +80,7 @@ def experiment(
     methods: Mapping[str, Method],
     out: Path,
     *,
-    tune: Grid | None = None,
+    tune: SettingsGrid | None = None,
     folds: Folds = None,
     seeds: int = 3,
     faults: Faults = NO_FAULTS,

@@ -8,9 +8,9 @@ from typing import Any
 from gnnmed.adaptation.local import adapted
 from gnnmed.errors import InputError
 from gnnmed.predictions import artefacts
-from gnnmed.report.evidence import report_files
 from gnnmed.report.patients import case_name
 from gnnmed.report.spreadsheet import csv_text
+from gnnmed.report.study import report_files
 from gnnmed.storage.model_file import SavedModel, guarantee, model_bytes
 from gnnmed.storage.results import make_room, write_results
 from gnnmed.study import Study

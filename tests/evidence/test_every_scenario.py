@@ -5,7 +5,7 @@ from xml.etree import ElementTree
 
 import pandas as pd
 
-from gnnmed.report.evidence import write_report
+from gnnmed.report.study import write_report
 from gnnmed.storage.model_file import SavedModel, guarantee, save_model
 from gnnmed_sim.consortium import Consortium
 from scenarios import scenarios

@@ -6,7 +6,7 @@ from xml.etree import ElementTree
 
 import pytest
 
-from gnnmed.report.evidence import write_report
+from gnnmed.report.study import write_report
 from gnnmed.storage.model_file import guarantee
 
 HOSTILE = '<img src=x onerror="alert(1)">$x$\x07' + "W" * 80

@@ -13,7 +13,7 @@ from gnnmed.terminal.console import AsJson, facts, print_json, say
 from gnnmed.terminal.stopping import stoppable
 
 if TYPE_CHECKING:
-    from gnnmed.records.checking import Findings
+    from gnnmed.records.checking import Checked
     from gnnmed.study import Study
 
 app = typer.Typer()
@@ -71,7 +71,7 @@ def _draft(table: Path, study: "Study | None", data: Path | None, out: Path | No
     say(*[f"Wrote {out}."] if out else text.splitlines())
 
 
-def _print(found: "Findings", as_json: bool) -> None:
+def _print(found: "Checked", as_json: bool) -> None:
     problems, notes = found.problems, found.notes
     counts = {"patients": found.patients, "records": len(found.records)}
     if as_json:

@@ -149,7 +149,7 @@ def report(
         raise InputError(f"The study is {row['state']}, so it has no report. {row['detail']}")
 
     from gnnmed.report.census import write_census
-    from gnnmed.report.evidence import DEPLOYED, write_report
+    from gnnmed.report.study import DEPLOYED, write_report
     from gnnmed.storage.model_file import load_model
 
     folder = coordinator.study_folder(digest)

@@ -16,7 +16,6 @@ from torch import Tensor
 
 from gnnmed.patients import Patient, save_graphs
 from gnnmed.privacy import accounting
-from gnnmed.pyg import Data
 from gnnmed.study import Study
 from gnnmed.terminal.progress import progress
 from gnnmed.terminal.stopping import scratch_folder
@@ -108,10 +107,7 @@ def _canaries(
     """Real patients' labels and edges with loud random features, the same in several windows."""
     layout, canaries = study.graph.layout, []
     for name, model in zip(_ids(study, "canary", _A_RUN), itertools.cycle(real), strict=False):
-        if layout.dense:
-            graph = Data(**{key: value[0] for key, value in model.stacked().items()})
-        else:
-            graph = model.graphs()[0]
+        graph = model.first_graph(dense=layout.dense)
         x = _LOUDNESS * torch.randn(graph.x.shape, generator=generator)
         graph.x = (x + x.T) / 2**0.5 if layout.symmetric else x
         save_graphs(folder / name, [graph] * _WINDOWS, dense=layout.dense)
