@@ -89,6 +89,12 @@ class Deployed(LocalFederation):
     prepare = None
     """A function that each process calls with its arguments, before it runs them."""
 
+    @property
+    def passphrase(self):
+        """The option for a backup and for its restoration."""
+        (file := self.folder / "passphrase").write_text("words that open a backup")
+        return f"--passphrase-file={file}"
+
     def execute(self, arguments):
         with patch.dict(os.environ, self.environment):
             return command(*arguments)

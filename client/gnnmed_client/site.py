@@ -30,6 +30,7 @@ from gnnmed.errors import InputError
 from gnnmed.link import wire
 from gnnmed.link.certificates import key_text, read_key
 from gnnmed.options import read_toml
+from gnnmed.storage.backup import Passphrase
 from gnnmed.storage.files import write_whole
 from gnnmed.storage.home import Home, locked
 from gnnmed.terminal.console import pick
@@ -93,14 +94,17 @@ class Site(Home):
             raise InputError(rule, file=anchors, mend="Name another folder with --anchors.")
         return cls.describe(name=name, anchors=str(anchors))
 
-    def backup(self, out: Path) -> None:
+    def backup(self, out: Path, passphrase: Passphrase) -> None:
         """Patients' graphs are left out: a restored site ends the studies that used them."""
         kept = ["*.toml", "peers.txt", "cohorts.json", "link.json", "keys/*.pem", "public/*/*"]
-        self.back_up(out, self.ledger, [*kept, "studies/*/*.json", "studies/*/*.safetensors"])
+        kept += ["studies/*/*.json", "studies/*/*.safetensors"]
+        self.back_up(out, passphrase, self.ledger, kept)
 
     @classmethod
-    def restore(cls, backup: Path, folder: Path, anchors: Path | None = None) -> Self:
-        with cls.restoring(backup, folder) as draft:
+    def restore(
+        cls, backup: Path, passphrase: Passphrase, folder: Path, anchors: Path | None = None
+    ) -> Self:
+        with cls.restoring(backup, passphrase, folder) as draft:
             settings = cls.read_settings(draft)
             earlier = Path(settings["anchors"])
             anchors = anchors or (earlier if earlier.is_dir() else None)

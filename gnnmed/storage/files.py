@@ -6,6 +6,7 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import IO
 
 from gnnmed.errors import InputError
 from gnnmed.terminal.stopping import scratch_folder, uninterrupted
@@ -29,15 +30,17 @@ def blaming(path: Path) -> Iterator[None]:
 @uninterrupted()
 def write_whole(path: Path, content: bytes | str, *, durable: bool = False) -> None:
     """Write a file that only its owner can read, and that nobody ever sees half written."""
-    with blaming(path):
-        _write_whole(path, content, durable)
+    with blaming(path), writing_whole(path, durable=durable) as stream:
+        stream.write(content.encode() if isinstance(content, str) else content)
 
 
-def _write_whole(path: Path, content: bytes | str, durable: bool) -> None:
+@contextmanager
+def writing_whole(path: Path, *, durable: bool = False) -> Iterator[IO[bytes]]:
+    """As `write_whole`, for content that comes in pieces."""
     handle, name = tempfile.mkstemp(dir=path.parent, prefix=f".{path.name}.")
     try:
         with os.fdopen(handle, "wb") as stream:
-            stream.write(content.encode() if isinstance(content, str) else content)
+            yield stream
             if durable:
                 stream.flush()
                 os.fsync(handle)

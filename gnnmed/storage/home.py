@@ -1,25 +1,21 @@
 """The private folder of a site or a coordinator: making it, locking it and backing it up."""
 
-import errno
 import fcntl
 import json
 import shutil
 import tempfile
 import time
-import zipfile
-import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, ClassVar
 
 from gnnmed.errors import InputError
+from gnnmed.storage.backup import Passphrase, read_backup, write_backup
 from gnnmed.storage.database import Database
-from gnnmed.storage.files import blaming
 from gnnmed.terminal.stopping import scratch_folder
 
 _LEAST_FREE = 1 << 30
-_UNZIPPING = (zipfile.BadZipFile, zlib.error, EOFError, KeyError, OSError, RuntimeError, ValueError)
 
 
 class Home:
@@ -102,35 +98,29 @@ class Home:
         }
         return [fault for fault, found in faults.items() if found]
 
-    def back_up(self, out: Path, database: Database, patterns: Iterable[str]) -> None:
-        """Write a private archive of a database and the files that match `patterns`."""
+    def back_up(
+        self, out: Path, passphrase: Passphrase, database: Database, patterns: Iterable[str]
+    ) -> None:
+        """Write an encrypted archive of a database and the files that match `patterns`."""
         if out.exists():
             raise InputError("The file exists.", file=out, mend="Name a new one.")
-        with blaming(out), scratch_folder(prefix=".draft-", within=out.parent) as scratch:
-            copy, draft = scratch / "copy", scratch / "draft"
-            database.copy_to(copy)
-            draft.touch(mode=0o600)
-            with zipfile.ZipFile(draft, "w", zipfile.ZIP_DEFLATED) as archive:
-                archive.write(copy, database.path.name)
-                for pattern in (f"{self.ROLE}.json", *patterns):
-                    for file in sorted(filter(Path.is_file, self.folder.glob(pattern))):
-                        archive.write(file, file.relative_to(self.folder))
-            draft.rename(out)
+        with scratch_folder(prefix=".draft-", within=self.folder) as scratch:
+            database.copy_to(copy := scratch / database.path.name)
+            files = {
+                file.relative_to(self.folder).as_posix(): file
+                for pattern in (f"{self.ROLE}.json", *patterns)
+                for file in sorted(filter(Path.is_file, self.folder.glob(pattern)))
+            }
+            write_backup(out, {copy.name: copy} | files, passphrase, private=scratch)
 
     @classmethod
     @contextmanager
-    def restoring(cls, backup: Path, folder: Path) -> Iterator[Path]:
+    def restoring(cls, backup: Path, passphrase: Passphrase, folder: Path) -> Iterator[Path]:
         """As `making`, with a backup's files in place."""
         with cls.making(folder) as draft:
-            try:
-                with zipfile.ZipFile(backup) as archive:
-                    archive.getinfo(f"{cls.ROLE}.json")
-                    archive.extractall(draft)
-            except _UNZIPPING as error:
-                if isinstance(error, OSError) and error.errno not in (None, errno.EINVAL):
-                    raise  # The disk is at fault, not the archive.
-                rule = f"This is not a whole backup from `gnnmed {cls.ROLE} backup`."
-                raise InputError(rule, file=backup) from None
+            read_backup(backup, passphrase, draft)
+            if not (draft / f"{cls.ROLE}.json").is_file():
+                raise InputError(f"This is not from `gnnmed {cls.ROLE} backup`.", file=backup)
             for entry in draft.rglob("*"):
                 entry.chmod(0o700 if entry.is_dir() else 0o600)
             yield draft

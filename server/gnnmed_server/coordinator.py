@@ -16,6 +16,7 @@ from typing import Self
 
 from gnnmed.errors import InputError, nearest
 from gnnmed.link import certificates, wire
+from gnnmed.storage.backup import Passphrase
 from gnnmed.storage.files import write_whole
 from gnnmed.storage.home import Home
 from gnnmed.terminal.console import pick
@@ -134,14 +135,14 @@ class Coordinator(Home):
     def drop_journal(self, digest: str) -> None:
         shutil.rmtree(self.study_folder(digest) / "journal", ignore_errors=True)
 
-    def backup(self, out: Path) -> None:
+    def backup(self, out: Path, passphrase: Passphrase) -> None:
         kept = ["authority.pem", "public/*/*", "studies/*/*.json", "studies/*/*.safetensors"]
-        self.back_up(out, self.register, kept)
+        self.back_up(out, passphrase, self.register, kept)
 
     @classmethod
-    def restore(cls, backup: Path, folder: Path) -> Self:
+    def restore(cls, backup: Path, passphrase: Passphrase, folder: Path) -> Self:
         """Sites may have answered rounds that the backup never saw, so no study is resumed."""
-        with cls.restoring(backup, folder) as draft:
+        with cls.restoring(backup, passphrase, folder) as draft:
             register = cls(draft).register
             register.note("Restored from a backup.")
             for digest in register.studies(live=True):

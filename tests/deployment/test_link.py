@@ -226,12 +226,12 @@ def test_a_site_goes_through_its_proxy(run, monkeypatch):
 def test_a_restored_coordinator_keeps_its_sites_and_fails_its_open_studies(run):
     digest = run.submit(run.study)
     run.approve(digest, ["site1"])
-    run.do(COORDINATOR, "backup", run.folder / "server.zip")
-    assert not (run.folder / "server.zip").stat().st_mode & 0o077
+    run.do(COORDINATOR, "backup", run.folder / "server.backup", run.passphrase)
+    assert not (run.folder / "server.backup").stat().st_mode & 0o077
     run.kill(COORDINATOR)
     assert run.attempt(COORDINATOR, "health")[0] == 1
     shutil.rmtree(run.home(COORDINATOR))
-    run.do(COORDINATOR, "restore", run.folder / "server.zip")
+    run.do(COORDINATOR, "restore", run.folder / "server.backup", run.passphrase)
     run.start(COORDINATOR, "site1")
     until(lambda: Site(run.home("site1")).ledger.state(digest) == "ended", 30)
     assert run.status(digest)["state"] == "failed"

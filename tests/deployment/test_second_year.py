@@ -53,7 +53,7 @@ def test_the_story(tmp_path):
         run.do("site1", "report", first)
         page = home / "results" / first[:12] / "report.html"
         assert "a rehearsal" in page.read_text() and "The model at this site" in page.read_text()
-        run.do("site1", "backup", tmp_path / "site1.zip")
+        run.do("site1", "backup", tmp_path / "site1.backup", run.passphrase)
 
         # A patient withdraws. The coordinator hears nothing of it.
         assert holds(home, PATIENT.encode())
@@ -82,7 +82,7 @@ def test_the_story(tmp_path):
         ]
         anchor.unlink()
         assert "Withdrawals made after the backup: 1" in run.do(
-            "site1", "restore", tmp_path / "site1.zip"
+            "site1", "restore", tmp_path / "site1.backup", run.passphrase
         )
         assert run.ask("site1", "budget")["reserved"] == pytest.approx(before)
         run.start("site1")

@@ -30,6 +30,7 @@ from gnnmed_client.site import Site
 from gnnmed_server.coordinator import Coordinator
 from gnnmed_server.journal import Journal
 from gnnmed_server.register import Register
+from gnnmed_server.submission import submitted
 from gnnmed_server.switchboard import Switchboard
 from support import command
 
@@ -96,6 +97,20 @@ def test_a_newer_folder_is_refused(kind, tmp_path):
     (tmp_path / f"{kind.ROLE}.json").write_text('{"format": 2}')
     with pytest.raises(InputError, match="Upgrade"):
         kind(tmp_path)
+
+
+def test_the_backups_restore_whole_folders(tmp_path):
+    def words():
+        return "the backups of the tests"
+
+    site = Site.restore(STORED / "site.backup", words, tmp_path / "site", tmp_path / "anchors")
+    assert site.ledger.reserved() == (3, 1e-5) and site.ledger.has_withdrawn("p00001")
+    assert site.witness.verify()[-1]["event"] == "recovered" and site.policy.lifetime.epsilon == 10
+    (digest,) = site.offers
+    assert parse_agreement(site.ledger.agreement(digest), site.public).digest == digest
+    coordinator = Coordinator.restore(STORED / "server.backup", words, tmp_path / "server")
+    assert coordinator.register.sites()["site1"]["mask_key"] == site.mask_key
+    assert submitted(coordinator, digest).study.name == "synthetic"
 
 
 def test_the_audit_pack_verifies():

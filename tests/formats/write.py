@@ -1,7 +1,8 @@
 """Write this version's stored formats into a new folder: `python tests/formats/write.py FOLDER`.
 
 Two synthetic sites run a short study. The folders of released versions are never written again:
-a change of format gets a folder of its own beside them. No private key is kept.
+a change of format gets a folder of its own beside them. The only private keys that are kept are
+the throwaway ones in the backups.
 """
 
 import json
@@ -41,6 +42,11 @@ def dump(database, path):
     path.write_text("\n".join(lines).replace(",Inf,", ",9e999,"))
 
 
+def standing(site):
+    keys = {"mask_key": site.mask_key, "ledger": site.ledger.identity}
+    return Standing(**keys, version=version("gnnmed"), stances={})
+
+
 def write(out, work):
     data = out / "cohort"
     synthesise(Synthesis(sites=2, patients=6, regions=5, points=12, planted=2), data)
@@ -51,8 +57,7 @@ def write(out, work):
     sites = [Site.create(work / name, name, work / "anchors") for name in ("site1", "site2")]
     for site in sites:
         register.seat(site.name, site.witness.public_key)
-        keys = {"mask_key": site.mask_key, "ledger": site.ledger.identity}
-        register.hear(site.name, Standing(**keys, version=version("gnnmed"), stances={}))
+        register.hear(site.name, standing(site))
     agreement = submit(coordinator, study)
     for site in sites:
         shutil.copytree(coordinator.public, site.public, dirs_exist_ok=True)
@@ -77,6 +82,10 @@ def write(out, work):
     ledger.end(refunded.study)
 
     pack.export(site, out / "pack")
+    (offer,) = register.hear(site.name, standing(site)).offers
+    (site.study_folder(offer.study) / "offer.json").write_text(offer.model_dump_json())
+    for party in (site, coordinator):
+        party.backup(out / f"{party.ROLE}.backup", lambda: "the backups of the tests")
     dump(ledger, out / "ledger.sql")
     dump(register, out / "register.sql")
     (out / "journal").mkdir()

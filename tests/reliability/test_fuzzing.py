@@ -4,13 +4,11 @@ Sound samples are spoilt, since random bytes seldom pass the first check. The se
 GNNMED_FUZZ=2000 tries that many inputs for each decoder.
 """
 
-import io
 import json
 import os
 import re
 import shutil
 import tempfile
-import zipfile
 from contextlib import suppress
 from datetime import timedelta
 from pathlib import Path
@@ -30,6 +28,7 @@ from gnnmed.link.protocol import Terms
 from gnnmed.queries.count import Count
 from gnnmed.readers.arrays import read_matrix
 from gnnmed.readers.tables import read_table
+from gnnmed.storage import backup
 from gnnmed.storage.model_file import load_model
 from gnnmed.study import load_study
 from gnnmed_client import membership, pack
@@ -183,28 +182,27 @@ def test_peers_lists(tmp_path):
 
 @pytest.mark.parametrize("member", [None, "site.json", "keys/audit.pem"])
 def test_backups(site, tmp_path, monkeypatch, member):
+    def words():
+        return "words that open a backup"
+
     def restore(path):
         with tempfile.TemporaryDirectory(dir=tmp_path) as folder:
-            Site.restore(path, Path(folder), tmp_path / "anchors").ledger.close()
+            Site.restore(path, words, Path(folder), tmp_path / "anchors").ledger.close()
 
-    def zipped(content):
-        with zipfile.ZipFile(stream := io.BytesIO(), "w") as archive:
-            for name, each in (members | {member: content}).items():
-                archive.writestr(name, each)
-        return stream.getvalue()
+    def with_member(content):
+        (opened / member).write_bytes(content)
+        backup.write_backup(file, members, words, private=tmp_path)
+        restore(file)
 
-    def in_directory(sample):
-        start = sample.index(b"PK\1\2")
-        return spoilt(sample) | spoilt(sample[start:]).map(sample[:start].__add__)
-
-    site.backup(backup := tmp_path / "backup.zip")
-    with zipfile.ZipFile(backup) as archive:
-        members = {name: archive.read(name) for name in archive.namelist()}
-    read = from_file(tmp_path / "spoilt.zip", restore)
+    monkeypatch.setattr(backup, "_WORK", 16)
+    site.backup(file := tmp_path / "site.backup", words)
+    (opened := tmp_path / "opened").mkdir()
+    backup.read_backup(file, words, opened)
+    members = {str(f.relative_to(opened)): f for f in opened.rglob("*") if f.is_file()}
     if member:
-        fuzz(members[member], lambda content: read(zipped(content)))
+        fuzz(members[member].read_bytes(), with_member)
     else:
-        fuzz(backup.read_bytes(), read, spoil=in_directory)
+        fuzz(file.read_bytes(), from_file(file, restore))
 
 
 @pytest.mark.parametrize("name", ["log.jsonl", "head.txt"])

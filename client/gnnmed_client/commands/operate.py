@@ -7,6 +7,8 @@ import typer
 from typer import Argument, Option
 
 from gnnmed.terminal.console import AsJson, facts, listing, log_to_stderr, print_json, say, verdict
+from gnnmed.terminal.passphrase import PassphraseFile, ask_passphrase
+from gnnmed.terminal.stopping import stoppable
 from gnnmed_client.arguments import HOME, Anchors, SiteHome
 
 app = typer.Typer()
@@ -84,19 +86,23 @@ def withdraw(
 
 
 @app.command()
+@stoppable()
 def backup(
-    out: Annotated[Path, Argument(help="The archive to write.")], home: SiteHome = HOME
+    out: Annotated[Path, Argument(help="The encrypted archive to write.")],
+    passphrase_file: PassphraseFile = None,
+    home: SiteHome = HOME,
 ) -> None:
     """Save the keys, the ledger and the settings. The site may be running."""
     from gnnmed_client.site import Site
 
-    Site(home).backup(out)
-    say(f"Wrote {out}. It holds the site's keys and patients' ids: keep it in the hospital.")
+    Site(home).backup(out, lambda: ask_passphrase(passphrase_file, new=True))
+    say(f"Wrote {out}. Keep its passphrase somewhere else: nothing opens it without that.")
 
 
 @app.command()
 def restore(
     archive: Annotated[Path, Argument(help="From `gnnmed site backup`.")],
+    passphrase_file: PassphraseFile = None,
     home: SiteHome = HOME,
     anchors: Anchors = None,
 ) -> None:
@@ -105,7 +111,7 @@ def restore(
     from gnnmed_client.membership import tell
     from gnnmed_client.site import Site
 
-    site = Site.restore(archive, home, anchors)
+    site = Site.restore(archive, lambda: ask_passphrase(passphrase_file, new=False), home, anchors)
     tell(site)
     say(
         f"Restored {site.name}. Its studies are over; {standing.budget(site)['remaining']} remains."

@@ -12,6 +12,8 @@ from typer import Argument, Option
 
 from gnnmed.errors import InputError
 from gnnmed.terminal.console import AsJson, a_number, listing, log_to_stderr, moment, say, verdict
+from gnnmed.terminal.passphrase import PassphraseFile, ask_passphrase
+from gnnmed.terminal.stopping import stoppable
 from gnnmed_server.arguments import HOME, ServerHome
 
 app = typer.Typer()
@@ -140,24 +142,32 @@ def health(as_json: AsJson = False, home: ServerHome = HOME) -> None:
 
 
 @app.command()
+@stoppable()
 def backup(
-    out: Annotated[Path, Argument(help="The archive to write.")], home: ServerHome = HOME
+    out: Annotated[Path, Argument(help="The encrypted archive to write.")],
+    passphrase_file: PassphraseFile = None,
+    home: ServerHome = HOME,
 ) -> None:
     """Save the authority, the register and the results. The coordinator may be running."""
     from gnnmed_server.coordinator import Coordinator
 
-    Coordinator(home).backup(out)
-    say(f"Wrote {out}. It holds the authority's key: keep it private.")
+    Coordinator(home).backup(out, lambda: ask_passphrase(passphrase_file, new=True))
+    say(f"Wrote {out}. Keep its passphrase somewhere else: nothing opens it without that.")
 
 
 @app.command()
 def restore(
-    archive: Annotated[Path, Argument(help="From `gnnmed server backup`.")], home: ServerHome = HOME
+    archive: Annotated[Path, Argument(help="From `gnnmed server backup`.")],
+    passphrase_file: PassphraseFile = None,
+    home: ServerHome = HOME,
 ) -> None:
     """Make a coordinator's folder from a backup. Unfinished studies fail."""
     from gnnmed_server.coordinator import Coordinator
 
-    members = Coordinator.restore(archive, home).register.sites()
+    restored = Coordinator.restore(
+        archive, lambda: ask_passphrase(passphrase_file, new=False), home
+    )
+    members = restored.register.sites()
     admitted = ", ".join(name for name, site in members.items() if not site["revoked"])
     say(f"Restored. These sites may connect: {admitted or 'none'}.")
     say("Revoke again any that you revoked or replaced after the backup was made.")
