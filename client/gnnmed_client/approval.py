@@ -14,7 +14,8 @@ from gnnmed.network import Network
 from gnnmed.patients import Patient
 from gnnmed.plan import Plan
 from gnnmed.study import Study
-from gnnmed_client.ledger import Approval, Budget, Ledger
+from gnnmed_client.budget import Budget
+from gnnmed_client.ledger import Approval, Ledger
 from gnnmed_client.mechanism import mechanism
 from gnnmed_client.workbench import Workbench
 

@@ -52,7 +52,7 @@ class Door:
         self._lock = threading.Lock()
 
     def require_ready(self, digest: str) -> None:
-        """Raise unless a request of this study could be answered now."""
+        """Raise unless a request could be answered now, or the site would lose a round for all."""
         with self._lock:
             self.ledger.require_room(8 * self._study(digest).network.size)
 

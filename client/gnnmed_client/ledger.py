@@ -8,46 +8,23 @@ import hmac
 import json
 import math
 import secrets
-import shutil
 import sqlite3
 import time
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from functools import reduce
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from gnnmed.errors import InputError
 from gnnmed.link.codes import Code, Refusal
 from gnnmed.readers.cells import fold
 from gnnmed.splits import row_digest
-from gnnmed.storage.database import Database
 from gnnmed.terminal.console import moment
 from gnnmed_client import audit
 from gnnmed_client.audit import Head, Totals, amount
+from gnnmed_client.budget import Budget
+from gnnmed_client.logbook import Logbook
 
 _CHARGED = "(state = 'open' OR spent)"
-_SPARE_BYTES = 16 << 20
-_RECENT = 50
-"""A refusal that repeats one of so many last entries is not logged again."""
-
-
-class Budget(NamedTuple):
-    epsilon: float
-    delta: float
-
-    def plus(self, other: "Budget") -> "Budget":
-        return Budget(self.epsilon + other.epsilon, self.delta + other.delta)
-
-    def minus(self, other: "Budget") -> "Budget":
-        """Never less than nothing."""
-        return Budget(max(self.epsilon - other.epsilon, 0), max(self.delta - other.delta, 0))
-
-    def __str__(self) -> str:
-        return f"ε = {self.epsilon:.4g}, δ = {self.delta:.3g}"
-
-    def within(self, limit: "Budget") -> bool:
-        return all(own <= most * (1 + 1e-12) for own, most in zip(self, limit, strict=True))
 
 
 class Approval(NamedTuple):
@@ -79,7 +56,7 @@ class Stale(Exception):
     """A patient withdrew while a reply was being computed. It must be computed again."""
 
 
-class Ledger(Database):
+class Ledger(Logbook):
     TITLE, VERSION = "ledger", 1
     SCHEMA = """
     CREATE TABLE site (identity TEXT NOT NULL, salt BLOB NOT NULL, lost_withdrawals INTEGER);
@@ -107,8 +84,6 @@ class Ledger(Database):
 
     def __init__(self, path: Path, db: sqlite3.Connection | None = None) -> None:
         super().__init__(path, db)
-        self.witness: Callable[[Head], None] | None = None
-        """Told the new head after every change."""
         self._salt: bytes = self.value("SELECT salt FROM site")
 
     @staticmethod
@@ -125,49 +100,7 @@ class Ledger(Database):
         """The same in a later export of the cohort, which may respell an id or move a row."""
         return hmac.digest(self._salt, (row_digest(patient) or fold(patient)).encode(), "sha256")
 
-    # The audit log
-
-    @contextmanager
-    def change(self) -> Iterator[sqlite3.Connection]:
-        """A transaction whose new head is witnessed, once it is on disk."""
-        with self.transaction() as db:
-            yield db
-        if self.witness and not self.in_transaction:
-            self.witness(self.head())
-
-    def _last(self) -> tuple[int, str]:
-        last = self.rows("SELECT number, line FROM log ORDER BY number DESC LIMIT 1")
-        return (last[0][0], audit.hash_of(last[0][1])) if last else (0, "")
-
-    def _append(self, event: str, **facts: Any) -> int:
-        number, previous = self._last()
-        line = audit.line(number + 1, previous, event, facts)
-        self.rows("INSERT INTO log VALUES (?, ?)", number + 1, line)
-        return number + 1
-
-    def note(self, event: str, **facts: Any) -> None:
-        """Log something that costs no budget."""
-        with self.change():
-            self._append(event, **facts)
-
-    def refused(self, **facts: Any) -> bool:
-        """Log a refusal, and say whether it is news."""
-        for (line,) in self.rows("SELECT line FROM log ORDER BY number DESC LIMIT ?", _RECENT):
-            if json.loads(line).items() >= {"event": "refused", **facts}.items():
-                return False
-        self.note("refused", **facts)
-        return True
-
-    def lines(self) -> list[str]:
-        return [line for (line,) in self.rows("SELECT line FROM log ORDER BY number")]
-
-    def entries(self, study: str | None = None) -> list[audit.Entry]:
-        try:
-            entries = [dict(json.loads(line)) for line in self.lines()]
-        except (ValueError, TypeError):
-            mend = "Run `gnnmed site verify`."
-            raise InputError("The audit log is damaged.", file=self.path, mend=mend) from None
-        return [entry for entry in entries if study in (None, entry.get("study"))]
+    # Lost entries
 
     def head(self) -> Head:
         with self.snapshot():
@@ -238,6 +171,11 @@ class Ledger(Database):
             shared,
         )
 
+    def most_reserved(self, ids: Sequence[str], *, by_patient: bool) -> Budget:
+        """From whichever of these patients has spent most. With none, from a newcomer."""
+        spent = self.spender(by_patient=by_patient)
+        return Budget.largest([spent(), *map(spent, ids if by_patient else ())])
+
     def costs(self, digest: str) -> dict[str, float]:
         """What a study has spent, in μ², by query."""
         sql = "SELECT query, total(cost) FROM releases WHERE study = ? GROUP BY query"
@@ -262,9 +200,8 @@ class Ledger(Database):
         with self.change() as db:
             if self.state(digest) not in (None, "rejected"):
                 raise Refusal(Code.REPLAYED)
-            spent = self.spender(by_patient=by_patient)
-            ids = [patient[0] for patient in patients] or [""]
-            if not all(spent(patient).plus(cost).within(lifetime) for patient in ids):
+            ids = [patient[0] for patient in patients]
+            if not self.most_reserved(ids, by_patient=by_patient).plus(cost).within(lifetime):
                 raise Refusal(Code.OVER_BUDGET)
             if any(map(self.has_withdrawn, ids)):
                 raise Stale
@@ -376,11 +313,6 @@ class Ledger(Database):
             return max(entries, key=lambda entry: entry["number"])
 
     # Releases
-
-    def require_room(self, size: int) -> None:
-        """So that a site with a full disk stays out of a round, and does not lose it for all."""
-        if shutil.disk_usage(self.path.parent).free < 3 * size + _SPARE_BYTES:
-            raise OSError(f"The disk that holds {self.path} is full.")
 
     def check(self, charge: Charge) -> bytes | None:
         """Refuse a release that may not be made. If it repeats the last one, give that reply."""

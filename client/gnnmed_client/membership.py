@@ -23,7 +23,8 @@ from gnnmed_client.site import Site
 
 log = logging.getLogger("gnnmed.site")
 
-_STANCES = {"open": "approved", "rejected": "rejected", "ended": "ended"}
+STANCES = {"open": "approved", "rejected": "rejected", "ended": "ended"}
+"""What each state of a study in the ledger is called outside it."""
 _LARGEST_INVITATION = 1 << 16
 
 
@@ -76,9 +77,9 @@ def join(site: Site, path: Path, *, move: bool = False) -> wire.Invitation:
     link = {"address": invitation.address, "authority": invitation.authority}
     with _dial(site, invitation.address, invitation.authority, invitation.credential) as line:
         credential, owed = _enrol(site, line)
-    earlier = Head(0, f"an earlier folder, at {owed}", *owed)
-    if any(owed) and not site.ledger.reaches(earlier):
-        site.ledger.recover("joined in place of a folder that is lost", [earlier])
+    lost = Head(0, f"an earlier folder, at {owed}", *owed)
+    if any(owed) and not site.ledger.reaches(lost):
+        site.ledger.recover("joined in place of a folder that is lost", [lost])
     site.keep_key("link", credential)
     write_whole(site.folder / "link.json", json.dumps(link, indent=2), durable=True)
     site.ledger.note("joined", address=invitation.address, authority=authority)
@@ -105,7 +106,7 @@ def _enrol(site: Site, line: Line) -> tuple[str, tuple[float, float]]:
 
 
 def ask_news(site: Site, line: Line) -> wire.News:
-    stances = {d: _STANCES.get(study["state"]) for d, study in site.ledger.studies().items()}
+    stances = {d: STANCES.get(study["state"]) for d, study in site.ledger.studies().items()}
     standing = {
         "mask_key": site.mask_key,
         "ledger": site.ledger.identity,

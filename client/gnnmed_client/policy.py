@@ -5,7 +5,7 @@ from pathlib import Path
 from pydantic import Field
 
 from gnnmed.options import Options, read_toml, validate
-from gnnmed_client.ledger import Budget
+from gnnmed_client.budget import Budget
 
 
 class Policy(Options):

@@ -14,7 +14,8 @@ from gnnmed.link.codes import Refusal
 from gnnmed.plan import Plan
 from gnnmed_client.admission import NobodyLeft, build_records
 from gnnmed_client.approval import approve, cost_of, plan_facts
-from gnnmed_client.ledger import Budget, Stale
+from gnnmed_client.budget import Budget
+from gnnmed_client.ledger import Stale
 from gnnmed_client.mechanism import mechanism
 from gnnmed_client.policy import Policy
 from gnnmed_client.site import Site
@@ -71,12 +72,16 @@ class Review:
         return [name for name, trust in self.peers.items() if trust != "pinned"]
 
     @property
+    def undecided(self) -> bool:
+        """Never approved. One that was turned down may yet be."""
+        return self.site.ledger.state(self.agreement.digest) in (None, "rejected")
+
+    @property
     def remaining(self) -> Budget:
         """After this study, for whichever of its patients has the least."""
-        spent = self.site.ledger.spender(by_patient=self.policy.same_patient_ids)
-        each = [spent(p.id) for p in self.built.patients] if self.built else [spent()]
-        most = Budget(*map(max, zip(*each, strict=True)))
-        if self.site.ledger.state(self.agreement.digest) in (None, "rejected"):
+        ids = [patient.id for patient in self.built.patients] if self.built else []
+        most = self.site.ledger.most_reserved(ids, by_patient=self.policy.same_patient_ids)
+        if self.undecided:
             most = most.plus(cost_of(self.agreement.study))
         return self.policy.lifetime.minus(most)
 
@@ -137,11 +142,8 @@ class Review:
     def _on_ledger(self) -> list[tuple[Any, str, str]]:
         site, agreement, policy = self.site, self.agreement, self.policy
         ledger, cost = site.ledger, cost_of(agreement.study)
-        state, spent = (
-            ledger.state(agreement.digest),
-            ledger.spender(by_patient=policy.same_patient_ids)(),
-        )
-        fresh = state in (None, "rejected")
+        state, fresh = ledger.state(agreement.digest), self.undecided
+        spent = ledger.most_reserved([], by_patient=policy.same_patient_ids)
         return [
             (
                 state == "ended" or site.offers[agreement.digest].state in wire.OVER,

@@ -8,14 +8,13 @@ from gnnmed.link import certificates, wire
 from gnnmed.terminal.console import moment
 from gnnmed_client import mechanism
 from gnnmed_client.audit import Broken
-from gnnmed_client.ledger import Budget
-from gnnmed_client.membership import link_of
+from gnnmed_client.budget import Budget
+from gnnmed_client.membership import STANCES, link_of
 from gnnmed_client.site import Site
 
 CONNECTED = "Connected."
 UPGRADED = "needs a new approval"
 
-_DECISIONS = {"open": "approved", "ended": "ended", "rejected": "rejected"}
 _NOTICE = timedelta(days=14)
 
 
@@ -23,7 +22,7 @@ def studies(site: Site) -> list[dict[str, Any]]:
     held, rows = site.ledger.studies(), []
     for digest, offer in site.offers.items():
         own, model = held.get(digest, {}), site.study_folder(digest) / "model.safetensors"
-        decision = _DECISIONS.get(own.get("state", ""), "undecided")
+        decision = STANCES.get(own.get("state", ""), "undecided")
         if decision == "approved" and not mechanism.is_installed(own["mechanism"]):
             decision = UPGRADED
         if own or offer.state not in wire.OVER:
@@ -48,7 +47,7 @@ def budget(site: Site) -> dict[str, Any]:
     ledger, policy = site.ledger, site.policy
     shared = ledger.reserved(shared_only=policy.same_patient_ids)
     own = ledger.reserved_by_patient().values() if policy.same_patient_ids else ()
-    most = shared.plus(Budget(*map(max, zip((0, 0), *own, strict=True))) if own else Budget(0, 0))
+    most = shared.plus(Budget.largest(own))
     return {
         "accounts": "one for each patient" if policy.same_patient_ids else "one for the site",
         "lifetime": policy.lifetime,

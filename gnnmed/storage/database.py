@@ -1,5 +1,6 @@
 """A private, versioned SQLite file that threads and processes may share."""
 
+import shutil
 import sqlite3
 import threading
 from collections.abc import Iterator
@@ -8,6 +9,8 @@ from pathlib import Path
 from typing import Any, ClassVar, Self
 
 from gnnmed.errors import InputError
+
+_SPARE_BYTES = 16 << 20
 
 
 def _connect(path: Path | str) -> sqlite3.Connection:
@@ -102,6 +105,11 @@ class Database:
         """The first column of the first row, or None."""
         rows = self.rows(sql, *values)
         return rows[0][0] if rows else None
+
+    def require_room(self, size: int) -> None:
+        """Raise unless a row of `size` bytes could be written now."""
+        if shutil.disk_usage(self.path.parent).free < 3 * size + _SPARE_BYTES:
+            raise OSError(f"The disk that holds {self.path} is full.")
 
     def scrub(self) -> None:
         """Leave no trace of deleted rows in the database's files."""

@@ -25,8 +25,9 @@ from gnnmed.public_file import keep_public_file, public_files
 from gnnmed.study import Study
 from gnnmed_client.app import client_app
 from gnnmed_client.approval import approve
+from gnnmed_client.budget import Budget
 from gnnmed_client.door import Door
-from gnnmed_client.ledger import Budget, Ledger
+from gnnmed_client.ledger import Ledger
 from gnnmed_server.app import server_app
 from gnnmed_server.attendance import Watch
 from gnnmed_server.procedure import Outcome

@@ -7,7 +7,8 @@ import sys
 import pytest
 
 from gnnmed_client import audit
-from gnnmed_client.ledger import Approval, Budget, Charge
+from gnnmed_client.budget import Budget
+from gnnmed_client.ledger import Approval, Charge
 from gnnmed_client.site import Site
 from support import command
 

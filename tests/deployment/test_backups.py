@@ -5,7 +5,8 @@ import zipfile
 import pytest
 
 from gnnmed.storage import backup
-from gnnmed_client.ledger import Approval, Budget
+from gnnmed_client.budget import Budget
+from gnnmed_client.ledger import Approval
 from gnnmed_client.site import Site
 from support import command
 

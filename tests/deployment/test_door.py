@@ -23,8 +23,9 @@ from gnnmed.public_file import keep_public_file, public_files
 from gnnmed.queries.count import Count
 from gnnmed.queries.gradient import Gradient
 from gnnmed_client import approval, audit
+from gnnmed_client.budget import Budget
 from gnnmed_client.door import Door
-from gnnmed_client.ledger import Approval, Budget, Ledger
+from gnnmed_client.ledger import Approval, Ledger
 from gnnmed_client.site import Site
 from gnnmed_sim.consortium import Consortium
 from support import NoNoise, RecordingGrid, noiseless_door

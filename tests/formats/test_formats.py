@@ -25,7 +25,8 @@ from gnnmed.options import added
 from gnnmed.predictions import predict
 from gnnmed.storage.model_file import load_model
 from gnnmed_client import audit, pack
-from gnnmed_client.ledger import Approval, Budget, Ledger
+from gnnmed_client.budget import Budget
+from gnnmed_client.ledger import Approval, Ledger
 from gnnmed_client.site import Site
 from gnnmed_server.coordinator import Coordinator
 from gnnmed_server.journal import Journal

@@ -25,7 +25,8 @@ from gnnmed.study import load_study
 from gnnmed_client import audit, pack
 from gnnmed_client.app import client_app
 from gnnmed_client.approval import approve
-from gnnmed_client.ledger import Approval, Budget
+from gnnmed_client.budget import Budget
+from gnnmed_client.ledger import Approval
 from gnnmed_client.site import Site
 from gnnmed_server.coordinator import Coordinator
 from gnnmed_server.federation import Federation

@@ -16,7 +16,8 @@ from gnnmed.link.codes import Code, Refusal
 from gnnmed.tasks.curves import Curve
 from gnnmed.tasks.histograms import bumps, counts_of, quantiles, settled
 from gnnmed_client import audit
-from gnnmed_client.ledger import Approval, Budget, Charge, Ledger
+from gnnmed_client.budget import Budget
+from gnnmed_client.ledger import Approval, Charge, Ledger
 
 seeded = settings(max_examples=60, derandomize=True, deadline=None, database=None)
 

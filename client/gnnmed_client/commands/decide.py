@@ -42,7 +42,7 @@ def studies(
     review = _review(site, study)
     objections = list(map(str, review.objections()))
     with site.changing_records():
-        if not objections and site.ledger.state(review.agreement.digest) in (None, "rejected"):
+        if not objections and review.undecided:
             review.read_cohort(choose_cohort(site, cohort))
         sections = screen(review) | ({"It cannot be approved": objections} if objections else {})
     return print_json(sections) if as_json else say(*lines(sections))

@@ -46,7 +46,7 @@ def health(as_json: AsJson = False, home: SiteHome = HOME) -> None:
 def budget(as_json: AsJson = False, home: SiteHome = HOME) -> None:
     """Show what each study has reserved, and what remains."""
     from gnnmed_client import standing
-    from gnnmed_client.ledger import Budget
+    from gnnmed_client.budget import Budget
     from gnnmed_client.site import Site
 
     figures = standing.budget(Site(home))
