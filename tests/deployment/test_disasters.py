@@ -90,7 +90,7 @@ def test_a_full_disk_a_withdrawn_patient_and_a_withdrawn_approval_mid_study(tapp
     assert "stays spent" in run.do("site2", "reject", digest)
     sent = run.ask("site2", "verify")["releases"]
     waits_for(run, digest, "the quorum is 3. site2: ")
-    assert run.attempt(COORDINATOR, "report", digest, "--out", run.folder / "out")[0] == 1
+    assert run.attempt(COORDINATOR, "report", digest, "--out", run.folder / "out")[0] == 2
     run.do(COORDINATOR, "cancel", digest)
     assert run.attempt(COORDINATOR, "status", digest, "--wait")[0] == 1
     assert run.ask("site2", "verify")["releases"] == sent

@@ -236,4 +236,4 @@ def test_a_restored_coordinator_keeps_its_sites_and_fails_its_open_studies(run):
     until(lambda: Site(run.home("site1")).ledger.state(digest) == "ended", 30)
     assert run.status(digest)["state"] == "failed"
     assert run.ask("site1", "budget")["reserved"]["epsilon"] == 0
-    assert run.attempt(COORDINATOR, "report", digest, "--out", run.folder / "out")[0] == 1
+    assert run.attempt(COORDINATOR, "report", digest, "--out", run.folder / "out")[0] == 2
