@@ -85,6 +85,7 @@ def over_the_link(watch, study, cohort):
         run.set_policy(smallest_cohort=1)
         run.share_out(cohort, {site: [site] for site in SITES})
         run.start(*SITES)
+        until(lambda: all(site["connected"] for site in run.ask(COORDINATOR, "sites")), pause=1)
         digest = watch.time("`server submit`", run.submit, study, *STEPS)
         run.approve(digest, SITES[1:])
         watch.time("`site approve`", run.approve, digest, SITES[:1])

@@ -1,6 +1,7 @@
 """One masked sum of 20 sites × 100,000 values: gnnmed beside Flower's SecAgg+.
 
 Both run in this process, on one thread and with no network, and both include their key agreement.
+`speed.py` prints that comparison. To see how a site's cost grows with the roster:
 
     python benchmarks/masked_sum.py
 """
@@ -87,14 +88,23 @@ def best(run):
     return min(seconds for _, seconds in results)
 
 
-if __name__ == "__main__":
+def rows():
+    """The best of three. SecAgg+ is timed with as many masks as gnnmed, and with fewer."""
     torch.set_num_threads(1)
     logging.getLogger("flwr").setLevel(logging.ERROR)
     own = best(lambda: ours(VALUES))
-    print(f"gnnmed, 19 masks a site   {own:7.3f} s")
     for shares in (SITES, 5):
-        stock = best(lambda shares=shares: secagg(shares))
-        print(f"SecAgg+, {shares - 1:2} masks a site  {stock:7.3f} s  {stock / own:.1f}×")
+        yield {
+            "work": "Masked sum",
+            "input": f"{SITES} × {SIZE:,}",
+            "ours_ms": 1000 * own,
+            "stock_ms": 1000 * best(lambda shares=shares: secagg(shares)),
+            "stock_name": f"{shares - 1} masks a site",
+        }
+
+
+if __name__ == "__main__":
+    torch.set_num_threads(1)
     for sites in (10, 33, 100, 1000):
         _, seconds = ours(np.zeros((sites, SIZE), np.float32))
-        print(f"gnnmed, {sites:4} sites: {1000 * seconds / sites:.1f} ms at each")
+        print(f"{sites:4} sites: {1000 * seconds / sites:.1f} ms at each")

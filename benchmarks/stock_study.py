@@ -112,7 +112,7 @@ def run(data, folder, private, steps, rate, clip, detail):
         weights = torch.zeros(len(UPPER[0]) + 1)
         for step in range(steps):
             weights -= rate * ask(clip, weights=weights, **({} if step else first)) / patients
-        torch.save(weights, folder / "stock.pt")
+        np.save(folder / "stock.npy", weights)
 
     resources = {"client_resources": {"num_cpus": 1}, "init_args": {"include_dashboard": False}}
     run_simulation(server, client, SITES, backend_config=resources)

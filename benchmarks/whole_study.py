@@ -3,34 +3,38 @@
 The stock recipe is Flower's Ray simulation, PyG, `vmap(grad)` and Opacus's accountant. It has no
 masks, ledger, file checks, calibration or evaluation, all of which gnnmed does. Each runs
 in a new process inside a network namespace. First, with privacy off, their weights must agree.
-
-    python benchmarks/whole_study.py
+`speed.py` prints the figures.
 """
 
 import contextlib
 import os
+import statistics
 import sys
 import tempfile
-import threading
 import time
+from concurrent.futures import ThreadPoolExecutor, wait
 from pathlib import Path
+
+import numpy as np
 
 from inputs import data_set, files_of
 
 HERE = Path(__file__).resolve().parent
-STEPS, RATE, CLIP, DETAIL = 14, 10.0, 0.5, 0.1
+sys.path.append(str(HERE.parent / "tests"))
+
+RATE, CLIP, DETAIL = 10.0, 0.5, 0.1
+STEPS = 14, 100
+"""The default on ABIDE at ε = 3, and on a cohort that is large or has privacy off."""
 
 
-def ours(data, folder, private):
-    import torch
-
+def ours(data, folder, steps, private):
     from gnnmed_sim.consortium import Consortium
     from gnnmed_sim.rehearsal import Rehearsal
 
     settings = {
         "privacy.noise": "shared" if private else "off",
         "model.detail": DETAIL,
-        "training.steps": STEPS,
+        "training.steps": steps,
         "training.learning_rate": RATE,
         "training.momentum": 0,
         "training.clip": CLIP,
@@ -43,66 +47,77 @@ def ours(data, folder, private):
         study = rehearsal.study()
         with Consortium(study, rehearsal.built(study).patients) as consortium:
             (weights,) = consortium.run().network.parameters()
-    torch.save(weights.detach()[0], folder / "ours.pt")
+    np.save(folder / "ours.npy", weights.detach()[0])
 
 
-def stock(data, folder, private):
+def stock(data, folder, steps, private):
     (folder / "ray_bootstrap_config.yaml").write_text("{}")
     os.environ["HOME"] = str(folder)
     os.environ["PYTHONPATH"] = os.pathsep.join([str(HERE), os.environ.get("PYTHONPATH", "")])
-    from stock_study import run
+    import stock_study
 
-    run(data, folder, private, STEPS, RATE, CLIP, DETAIL)
+    stock_study.run(data, folder, private, steps, RATE, CLIP, DETAIL)
 
 
-def measure(recipe, folder, private):
-    """Seconds, and the most memory that its processes held together, shared pages counted once."""
-    import psutil
-
+def run(recipe, folder, steps, private=True):
+    """The seconds that a new process takes."""
     from isolation import isolated
 
-    peak, done = [0], threading.Event()
+    start = time.perf_counter()
+    ended = isolated(__file__, recipe, folder, steps, int(private), capture_output=True, text=True)
+    assert not ended.returncode, ended.stderr
+    return time.perf_counter() - start
 
-    def watch():
-        while not done.wait(0.5):
+
+def memory(recipe, folder, steps):
+    """The most GiB that a run's processes held together, shared pages counted once.
+
+    Looking takes time, and more of it with more processes, so this run is not timed.
+    """
+    import psutil
+
+    peak = 0
+    with ThreadPoolExecutor(1) as pool:
+        running = pool.submit(run, recipe, folder, steps)
+        while wait([running], timeout=0.05).not_done:
             with contextlib.suppress(psutil.Error):
                 family = psutil.Process().children(recursive=True)
-                peak.append(sum(process.memory_full_info().pss for process in family))
-
-    threading.Thread(target=watch, daemon=True).start()
-    start = time.perf_counter()
-    ended = isolated(__file__, recipe, folder, int(private), capture_output=True, text=True)
-    seconds = time.perf_counter() - start
-    done.set()
-    assert not ended.returncode, ended.stderr
-    return seconds, max(peak) / 2**30
+                peak = max(peak, sum(process.memory_full_info().pss for process in family))
+    running.result()
+    return peak / 2**30
 
 
-def main():
-    import torch
+def check_same(folder):
+    for recipe in RECIPES:
+        run(recipe, folder, STEPS[0], private=False)
+    mine, theirs = (np.load(folder / f"{recipe}.npy") for recipe in RECIPES)
+    if (gap := np.linalg.norm(mine - theirs) / np.linalg.norm(theirs)) > 1e-3:
+        raise SystemExit(f"With privacy off, the weights differ by {gap:.1e} of their norm.")
 
+
+def rows():
+    """The median of three runs of each recipe, taken in turns."""
+    data_set("abide")
     with tempfile.TemporaryDirectory() as name:
-        folder = Path(name)
-        for recipe in ("ours", "stock"):
-            measure(recipe, folder, private=False)
-        mine, theirs = (torch.load(folder / f"{recipe}.pt") for recipe in ("ours", "stock"))
-        gap = float((mine - theirs).norm() / theirs.norm())
-        assert gap < 1e-3, gap
-        print(f"With privacy off, the weights differ by {gap:.1e} of their norm.")
-        own, other = (measure(recipe, folder, private=True) for recipe in ("ours", "stock"))
-    print(f"gnnmed  {own[0]:5.1f} s  {own[1]:.2f} GiB")
-    print(f"stock   {other[0]:5.1f} s  {other[1]:.2f} GiB")
-    print(f"{other[0] / own[0]:.1f}× as fast, in {own[1] / other[1]:.2f} of the memory")
+        check_same(folder := Path(name))
+        for steps in STEPS:
+            turns = [[run(recipe, folder, steps) for recipe in RECIPES] for _ in range(3)]
+            own, other = (1000 * statistics.median(each) for each in zip(*turns, strict=True))
+            yield {
+                "work": "ABIDE",
+                "input": f"{steps} steps",
+                "ours_ms": own,
+                "stock_ms": other,
+                "stock_name": "Ray",
+                "gib": [memory(recipe, folder, steps) for recipe in RECIPES],
+            }
 
+
+RECIPES = {"ours": ours, "stock": stock}
 
 if __name__ == "__main__":
-    abide = data_set("abide")
-    sys.path.append(str(HERE.parent / "tests"))
-    if len(sys.argv) == 1:
-        main()
-    else:
-        from isolation import raise_loopback
+    from isolation import raise_loopback
 
-        recipe, folder, private = sys.argv[1:]
-        raise_loopback()
-        {"ours": ours, "stock": stock}[recipe](abide, Path(folder), private == "1")
+    recipe, folder, steps, private = sys.argv[1:]
+    raise_loopback()
+    RECIPES[recipe](data_set("abide"), Path(folder), int(steps), private == "1")
