@@ -1,6 +1,8 @@
 """The cohort file: how a site's own files map to a study's names. It never leaves the site."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Self, final
 
@@ -17,6 +19,9 @@ from gnnmed.records.patterns import Pattern
 from gnnmed.records.record import Record
 from gnnmed.records.survey import Survey
 from gnnmed.study import Study
+
+Withdrawn = Callable[[str], bool]
+"""Whether the patient with an id has withdrawn consent."""
 
 
 class CohortFile(Saved):
@@ -43,6 +48,17 @@ class CohortFile(Saved):
         texts = {"main": self.files} if isinstance(self.files, str) else self.files
         return {name: Pattern(text) for name, text in texts.items()}
 
+    @cached_property
+    def _aliases(self) -> dict[str, list[str]]:
+        aliases: dict[str, list[str]] = {}
+        for alias, kept in self.merge.items():
+            aliases.setdefault(kept, []).append(alias)
+        return aliases
+
+    def ids_of(self, patient: str) -> list[str]:
+        """An id that is kept, with those that are merged into it."""
+        return [patient, *self._aliases.get(patient, [])]
+
     @field_validator("columns", mode="before")
     @classmethod
     def _text_is_a_source(cls, columns: Any) -> Any:
@@ -67,6 +83,7 @@ class Cohort:
     folder: Path
     options: CohortFile
     reading: Options
+    withdrawn: Withdrawn | None = field(default=None, kw_only=True)
 
     def survey(self, study: Study) -> Survey:
         """Every reader of a cohort comes through here, so a subclass overrides this alone."""
@@ -84,7 +101,9 @@ class Cohort:
         return survey.records, survey.left_out
 
 
-def load_cohort(path: Path, study: Study | None, *, data: Path | None = None) -> Cohort:
+def load_cohort(
+    path: Path, study: Study | None, *, data: Path | None = None, withdrawn: Withdrawn | None = None
+) -> Cohort:
     """Read a cohort file. Its paths are relative to `data` if that is given, or else to itself.
 
     With no study, the keys that any builder reads are let through unchecked.
@@ -103,4 +122,5 @@ def load_cohort(path: Path, study: Study | None, *, data: Path | None = None) ->
         data or path.parent,
         validate(CohortFile, content, file=path),
         validate(study.graph.Reading, reading, file=path) if study else Options(),
+        withdrawn=withdrawn,
     )

@@ -29,11 +29,15 @@ def only(names: Collection[str] | None) -> Iterator[None]:
         _allowed.reset(token)
 
 
+def allowed() -> Collection[str] | None:
+    return _allowed.get()
+
+
 def require_allowed(name: str) -> None:
-    if (allowed := _allowed.get()) is not None and name not in allowed:
+    if (names := allowed()) is not None and name not in names:
         raise ValueError(
             f"The study uses a plug-in that the policy does not allow: {name}. If you have checked "
-            "its code, add it to plugins in the site's policy.toml."
+            "its code, add it to plugins in the site's policy.toml, or with no site pass --plugin."
         )
 
 

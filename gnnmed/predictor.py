@@ -7,9 +7,10 @@ regions, edges, features = model.explain(patients)
 """
 
 import os
+import re
 import weakref
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -19,7 +20,7 @@ import pandas as pd
 from gnnmed.adaptation.local import each_site
 from gnnmed.adaptation.site import ANY_SITE
 from gnnmed.building import build_patients
-from gnnmed.cohort import Cohort, CohortFile, load_cohort
+from gnnmed.cohort import Cohort, CohortFile, Withdrawn, load_cohort
 from gnnmed.errors import InputError
 from gnnmed.estimates import Estimates, from_predictions
 from gnnmed.explanations.tables import Explanations, explain
@@ -37,8 +38,12 @@ Source = str | os.PathLike[str]
 
 
 class Predictor:
-    def __init__(self, model: Source) -> None:
-        self.study, self.network, self.guarantee = load_model(Path(model))
+    def __init__(
+        self, model: Source, *, plugins: Collection[str] = (), withdrawn: Withdrawn | None = None
+    ) -> None:
+        """The model may load only `plugins`, and no file of a `withdrawn` patient is opened."""
+        self.study, self.network, self.guarantee = load_model(Path(model), plugins)
+        self._withdrawn = withdrawn
         if self.study.census:
             raise InputError("The study was a census, and trained no model.", file=Path(model))
         self.notes: list[str] = []
@@ -61,7 +66,10 @@ class Predictor:
         if not paths:
             raise InputError("There is nothing to read.", mend="Name a cohort file, or scans.")
         files = [path for path in paths if path.suffix.lower() == ".toml"]
-        cohorts = [self._lenient(load_cohort(path, self.study, data=folder)) for path in files]
+        cohorts = [
+            self._lenient(load_cohort(path, self.study, data=folder, withdrawn=self._withdrawn))
+            for path in files
+        ]
         if scans := [path for path in paths if path not in files]:
             cohorts.append(self._of_scans(scans))
         built = build_patients(
@@ -108,7 +116,7 @@ class Predictor:
             raise InputError(rule, file=scans[0], mend="Describe the patients in a cohort file.")
         self._note_missing(list(self.study.variables))
         options = CohortFile(patient="name", files="{name}")
-        return _Scans(scans[0], Path(), options, graph.Reading(), scans)
+        return _Scans(scans[0], Path(), options, graph.Reading(), scans, withdrawn=self._withdrawn)
 
     def _note_missing(self, columns: list[str]) -> None:
         if variables := [name for name in columns if name in self.study.variables]:
@@ -166,7 +174,17 @@ class _Scans(Cohort):
             Record(str(scan), "local", fields, {"main": scan}, self.reading, scan, 0)
             for scan in dict.fromkeys(self.scans)
         ]
-        return _Listed(records)
+        survey = _Listed(records)
+        if withdrawn := self.withdrawn:
+            survey.sift(lambda r: "withdrawn" if any(map(withdrawn, _ids_in(r.patient))) else None)
+        return survey
+
+
+def _ids_in(scan: str) -> Iterator[str]:
+    """Every run of whole words in the name of a file, or of its folder."""
+    for name in Path(scan).parts[-2:]:
+        words = list(re.finditer(r"[^\W_]+", name))
+        yield from (name[a.start() : b.end()] for at, a in enumerate(words) for b in words[at:])
 
 
 class _Listed(Survey):

@@ -17,11 +17,11 @@ from gnnmed_client.site import Site
 
 @dataclass(frozen=True)
 class _Admitted(Cohort):
-    """A cohort at one site, less those whose files must not even be opened."""
+    """A cohort at one site, less those whose budget the study would exceed."""
 
     site: str
     rows_of: list[str]
-    excuse: Callable[[str], str | None]
+    affords: Callable[[str], bool]
 
     def survey(self, study: Study) -> Survey:
         survey = super().survey(study)
@@ -32,10 +32,9 @@ class _Admitted(Cohort):
                 raise InputError(rule, file=self.path, mend="Add the cohort again.")
         own = [r for r in survey.records if not self.rows_of or r.site in self.rows_of]
         survey.records = [replace(record, site=self.site) for record in own]
-        survey.sift(lambda record: self.excuse(record.patient))
+        survey.sift(lambda record: None if self.affords(record.patient) else "out of budget")
         if own and not survey.records:
-            reasons = sorted({str(self.excuse(record.patient)) for record in own})
-            raise NobodyLeft(f"No patient is left: each is {' or '.join(reasons)}.")
+            raise NobodyLeft("No patient is left: each is out of budget.")
         return survey
 
 
@@ -58,7 +57,8 @@ def choose_cohort(site: Site, name: str | None) -> str:
 def build_records(site: Site, digest: str, study: Study, name: str) -> Built:
     """Call it within `Site.changing_records`. The files are copies that nothing later alters."""
     entry, policy = site.cohorts[name], site.policy
-    cohort = load_cohort(Path(entry["file"]), study, data=entry["data"] and Path(entry["data"]))
+    file, data = Path(entry["file"]), entry["data"] and Path(entry["data"])
+    cohort = load_cohort(file, study, data=data, withdrawn=site.ledger.has_withdrawn)
     if cohort.options.partition or (cohort.options.site and not entry["rows_of"]):
         rule = "This cohort now stands for several sites."
         raise InputError(rule, file=cohort.path, mend="Run `gnnmed site add-cohort` again.")
@@ -66,19 +66,12 @@ def build_records(site: Site, digest: str, study: Study, name: str) -> Built:
         rule = "The policy keeps a budget for each patient, and this cohort has no ids."
         raise InputError(rule, file=cohort.path, place="patient", mend="Name a column of ids.")
     spent, cost = site.ledger.spender(by_patient=policy.same_patient_ids), cost_of(study)
-    aliases: dict[str, list[str]] = {}
-    for alias, kept in cohort.options.merge.items():
-        aliases.setdefault(kept, []).append(alias)
 
-    def excuse(patient: str) -> str | None:
-        ids = [patient, *aliases.get(patient, [])]
-        if any(map(site.ledger.has_withdrawn, ids)):
-            return "withdrawn"
-        if study.private and not spent(*ids).plus(cost).within(policy.lifetime):
-            return "out of budget"
-        return None
+    def affords(patient: str) -> bool:
+        ids = cohort.options.ids_of(patient)
+        return not study.private or spent(*ids).plus(cost).within(policy.lifetime)
 
-    admitted = _Admitted(**vars(cohort), site=site.name, rows_of=entry["rows_of"], excuse=excuse)
+    admitted = _Admitted(**vars(cohort), site=site.name, rows_of=entry["rows_of"], affords=affords)
     store = site.study_folder(digest) / "records"
     built = build_patients(study, [admitted], store, cache=Cache(site.folder / "cache"))
     for patient in built.patients:

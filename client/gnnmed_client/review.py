@@ -87,11 +87,9 @@ class Review:
 
     def objections(self) -> list[InputError]:
         """All that forbids the study, before any record is read."""
-        return [
-            InputError(rule, mend=mend)
-            for found, rule, mend in (*self._on_roster(), *self._on_policy(), *self._on_ledger())
-            if found
-        ]
+        tests = [*self._on_roster(), *self._on_policy(), *self._on_ledger()]
+        objections = [InputError(rule, mend=mend) for found, rule, mend in tests if found]
+        return [*objections, *filter(None, [self.site.lost_withdrawals()])]
 
     def _on_roster(self) -> list[tuple[Any, str, str]]:
         site, agreement, least = self.site, self.agreement, self.policy.least_tolerance
@@ -163,11 +161,6 @@ class Review:
                 f"The budget is too small: the study asks for {cost}, and only "
                 f"{policy.lifetime.minus(spent)} remains.",
                 "See `gnnmed site budget`.",
-            ),
-            (
-                ledger.lost_withdrawals,
-                f"Withdrawals that were lost with the ledger: {ledger.lost_withdrawals}.",
-                "Enter each from its receipt, with `gnnmed site withdraw PATIENT --again`.",
             ),
         ]
 

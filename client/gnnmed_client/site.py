@@ -137,6 +137,13 @@ class Site(Home):
         self.keep_key("mask", key_text(X25519PrivateKey.generate()))
         self.ledger.note("replaced its key", mask_key=self.mask_key)
 
+    def lost_withdrawals(self) -> InputError | None:
+        """Why no cohort may be read, while the site cannot tell who has withdrawn."""
+        if not (lost := self.ledger.lost_withdrawals):
+            return None
+        mend = "Enter each from its receipt, with `gnnmed site withdraw PATIENT --again`."
+        return InputError(f"Withdrawals that were lost with the ledger: {lost}.", mend=mend)
+
     @property
     def policy(self) -> Policy:
         return read_policy(self.folder / "policy.toml")

@@ -2,7 +2,6 @@
 
 from typing import Any
 
-from gnnmed import plugins
 from gnnmed.agreement import parse_agreement
 from gnnmed.errors import InputError
 from gnnmed.patients import Patient
@@ -55,8 +54,7 @@ def _local_results(
     tested = [p for p in patients if study.part(p.id, site.name) == "test" and p.file.exists()]
     if study.census or not tested or not model.exists():
         return None
-    with plugins.only(site.policy.plugins):
-        saved = load_model(model)
+    saved = load_model(model, site.policy.plugins)
     if saved.study.model_dump(mode="json") != study.model_dump(mode="json"):
         raise InputError("The coordinator sent the model of another study.", file=model)
     rows = predict(saved.network, tested)

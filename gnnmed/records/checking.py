@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from gnnmed.building import Built, build_patients
-from gnnmed.cohort import Cohort, load_cohort
+from gnnmed.cohort import Cohort, Withdrawn, load_cohort
 from gnnmed.errors import InputError, InputErrors
 from gnnmed.records.record import Record
 from gnnmed.records.survey import Survey
@@ -41,11 +41,17 @@ def _flat(errors: list[InputError]) -> list[InputError]:
     return list({str(error): error for group in each for error in group}.values())
 
 
-def check_cohort(path: Path, study: Study | None, store: Path, data: Path | None) -> Checked:
+def check_cohort(
+    path: Path,
+    study: Study | None,
+    store: Path,
+    data: Path | None,
+    withdrawn: Withdrawn | None = None,
+) -> Checked:
     """With a study, every graph is built into `store`. Without, the files are only opened."""
     found = Checked(path, study)
     try:
-        cohort = load_cohort(path, study, data=data)
+        cohort = load_cohort(path, study, data=data, withdrawn=withdrawn)
         if study:
             found.records = cohort.survey(study).records
             found.built = build_patients(study, [cohort], store, thorough=True)

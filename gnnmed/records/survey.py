@@ -170,6 +170,9 @@ class Survey:
         ):
             self.left_out["excluded"] += 1
             return
+        if self._cohort.withdrawn and any(map(self._cohort.withdrawn, options.ids_of(kept))):
+            self.left_out["withdrawn"] = self.left_out.get("withdrawn", 0) + 1
+            return
         fields: dict[str, str | None] = dict.fromkeys(self._columns)
         for column in fields:
             try:

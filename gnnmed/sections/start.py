@@ -4,6 +4,7 @@ from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from gnnmed import plugins
 from gnnmed.errors import InputError
 from gnnmed.options import Options
 from gnnmed.public_file import PublicFile
@@ -63,6 +64,6 @@ def _load(path: Path, digest: str) -> "SavedModel":
     )
 
     try:
-        return load_model(path)
+        return load_model(path, plugins.allowed())
     except InputError as error:
         raise ValueError(str(error)) from None

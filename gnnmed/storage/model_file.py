@@ -4,6 +4,7 @@ import atexit
 import json
 import shutil
 import tempfile
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,6 +14,7 @@ from safetensors import SafetensorError, safe_open
 from gnnmed.errors import InputError
 from gnnmed.network import Network
 from gnnmed.options import validate
+from gnnmed.plugins import only
 from gnnmed.public_file import keep_public_file, public_files
 from gnnmed.storage.files import write_whole
 from gnnmed.storage.tensors import tensor_bytes
@@ -65,7 +67,8 @@ def save_model(path: Path, model: SavedModel) -> None:
     write_whole(path, model_bytes(model))
 
 
-def load_model(path: Path) -> SavedModel:
+def load_model(path: Path, plugins: Collection[str] | None = ()) -> SavedModel:
+    """The file may have come from anyone, so it can load only these `plugins`, or any if None."""
     if not path.is_file():
         rule = "This is a folder." if path.is_dir() else "There is no such file."
         raise InputError(rule, file=path, mend="Name a model.safetensors that gnnmed wrote.")
@@ -80,7 +83,8 @@ def load_model(path: Path) -> SavedModel:
         rule = f'The model has format "{metadata.get("format")}", and this gnnmed reads "{FORMAT}".'
         raise InputError(rule, file=path, mend="If gnnmed wrote it, upgrade gnnmed.")
     try:
-        return _unpacked(path, metadata, tensors)
+        with only(plugins):
+            return _unpacked(path, metadata, tensors)
     except (LookupError, ValueError, TypeError, RuntimeError) as error:
         rule = f"The model is damaged, or does not fit its own study: {str(error)[:300]}"
         raise InputError(rule, file=path, mend="Fetch it again.") from None

@@ -1,5 +1,6 @@
 """`gnnmed site adapt`. It needs a model file, and no membership of a site."""
 
+from collections.abc import Collection
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
@@ -10,6 +11,7 @@ from typer import Option
 from gnnmed.errors import InputError
 from gnnmed.terminal.console import plain
 from gnnmed.terminal.stopping import stoppable
+from gnnmed_client.arguments import OwnSite, Plugins
 from gnnmed_client.commands.predict import DataFolder, ModelPath, SkipBroken, Sources
 
 app = typer.Typer()
@@ -33,18 +35,21 @@ def adapt(
     ] = False,
     data: DataFolder = None,
     skip_broken: SkipBroken = False,
+    plugins: Plugins = None,
+    home: OwnSite = None,
 ) -> None:
     """Fit a model to this site's own records. It costs no budget, and the result stays here."""
     from gnnmed.adaptation import local, personal
     from gnnmed.adaptation.site import ANY_SITE
     from gnnmed.patients import by_site
-    from gnnmed.predictor import Predictor
     from gnnmed.storage.model_file import SavedModel, save_model
+    from gnnmed_client.house_rules import house_rules
 
-    model = Predictor(model_file)
+    rules = house_rules(home, plugins or ())
+    model = rules.predictor(model_file)
     if out.exists() and out.samefile(model_file):
         raise InputError("This is the model to adapt.", file=out, mend="Give --out another name.")
-    if out.exists() and not _is_adapted(out):
+    if out.exists() and not _is_adapted(out, rules.plugins):
         rule = "This file is not an adapted model, and would be replaced."
         raise InputError(rule, file=out, mend="Give --out another name.")
     patients = model.read(*sources, data=data, skip_broken=skip_broken)
@@ -79,10 +84,10 @@ def adapt(
         typer.echo(plain(line))
 
 
-def _is_adapted(path: Path) -> bool:
+def _is_adapted(path: Path, plugins: Collection[str]) -> bool:
     from gnnmed.storage.model_file import load_model
 
     try:
-        return bool(load_model(path).guarantee.get("local"))
+        return bool(load_model(path, plugins).guarantee.get("local"))
     except InputError:
         return False

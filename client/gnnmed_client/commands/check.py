@@ -11,6 +11,7 @@ from gnnmed.errors import InputError
 from gnnmed.storage.files import write_whole
 from gnnmed.terminal.console import AsJson, facts, print_json, say
 from gnnmed.terminal.stopping import stoppable
+from gnnmed_client.arguments import OwnSite, Plugins
 
 if TYPE_CHECKING:
     from gnnmed.records.checking import Checked
@@ -36,22 +37,30 @@ def check(
         Path | None, Option(dir_okay=False, help="Write a table's draft here instead of printing.")
     ] = None,
     as_json: AsJson = False,
+    plugins: Plugins = None,
+    home: OwnSite = None,
 ) -> None:
     """Read a whole cohort and list every problem. Nothing is sent."""
+    from gnnmed.plugins import only
     from gnnmed.records.checking import check_cohort
     from gnnmed.study import load_study
+    from gnnmed_client.house_rules import house_rules
 
     is_table = cohort.suffix.lower() != ".toml"
     if draft and not is_table:
         raise InputError("--draft makes a cohort file from a table.", mend="Name the table.")
     if page and (is_table or page.suffix.lower() not in (".html", ".htm")):
         raise InputError("--page needs a cohort file, and a name that ends in .html.")
-    terms = load_study(study, data=data) if study else None
+    rules = house_rules(home, plugins or ())
+    with only(rules.plugins):
+        terms = load_study(study, data=data) if study else None
     if is_table:
         return _draft(cohort, terms, data, draft)
     with tempfile.TemporaryDirectory(prefix="gnnmed-") as store:
-        found = check_cohort(cohort, terms, Path(store), data)
+        found = check_cohort(cohort, terms, Path(store), data, rules.withdrawn)
         _print(found, as_json)
+        if not as_json:
+            say(*rules.notes)
         if page:
             from gnnmed.report.check import check_page
 

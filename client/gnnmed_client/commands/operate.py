@@ -80,7 +80,6 @@ def withdraw(
     return say(
         "",
         "The site's cache and results are purged. Delete any output that you saved elsewhere.",
-        "Add the id to exclude in cohort files that you give to predict, explain or adapt.",
         "Keep this receipt: you will need it if the site is restored from an older backup.",
     )
 

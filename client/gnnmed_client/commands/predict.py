@@ -12,6 +12,7 @@ from gnnmed.errors import InputError, nearest
 from gnnmed.storage.files import write_whole
 from gnnmed.terminal.console import counted, plain
 from gnnmed.terminal.stopping import stoppable
+from gnnmed_client.arguments import OwnSite, Plugins
 
 if TYPE_CHECKING:
     from gnnmed.predictor import Predictor
@@ -52,18 +53,20 @@ def predict(
         bool, Option("--unseen", help="None of these patients was in the study, so use them all.")
     ] = False,
     skip_broken: SkipBroken = False,
+    plugins: Plugins = None,
+    home: OwnSite = None,
 ) -> None:
     """Give each patient a prediction, with its conformal set, uncertainty and flags."""
-    from gnnmed.predictor import Predictor
     from gnnmed.report.patients import prediction_files
     from gnnmed.report.spreadsheet import csv_text
+    from gnnmed_client.house_rules import house_rules
 
     if out and out.suffix.lower() in _NOT_WRITTEN and not out.is_dir():
         rule = f"Predictions are not written as {out.suffix}."
         raise InputError(rule, file=out, mend="Name a .csv file, or a folder.")
     if out:
         _refuse_to_replace(out if out.suffix.lower() == ".csv" else out / "predictions.csv")
-    model = Predictor(model_file)
+    model = house_rules(home, plugins or ()).predictor(model_file)
     patients = model.read(*sources, data=data, site=site, skip_broken=skip_broken)
     usable, spent = list if unseen else model.held_out, set()
     if calibrate:
@@ -96,15 +99,17 @@ def explain(
     data: DataFolder = None,
     site: SiteName = None,
     skip_broken: SkipBroken = False,
+    plugins: Plugins = None,
+    home: OwnSite = None,
 ) -> None:
     """Show the regions and edges that each patient's prediction rests on."""
     from gnnmed.explanations.tables import Explanations
-    from gnnmed.predictor import Predictor
     from gnnmed.report.patients import explanation_files
+    from gnnmed_client.house_rules import house_rules
 
     for name in Explanations._fields:
         _refuse_to_replace(out / f"{name}.csv")
-    model = Predictor(model_file)
+    model = house_rules(home, plugins or ()).predictor(model_file)
     patients = model.read(*sources, data=data, site=site, skip_broken=skip_broken)
     ids = {each.id for each in patients}
     if unknown := set(patient or ()) - ids:

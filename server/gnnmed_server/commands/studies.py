@@ -154,7 +154,7 @@ def report(
 
     folder = coordinator.study_folder(digest)
     released = json.loads((folder / "released.json").read_text("utf-8"))
-    model = load_model(folder / "model.safetensors")
+    model = load_model(folder / "model.safetensors", plugins=None)  # Its own study made it.
     if model.study.census:
         listing(write_census(out, DEPLOYED, model.study, released))
     else:
