@@ -36,6 +36,8 @@ from gnnmed.uncertainty.conformal import exact_threshold
 
 Source = str | os.PathLike[str]
 
+_READERS: "weakref.WeakValueDictionary[Path, Predictor]" = weakref.WeakValueDictionary()
+
 
 class Predictor:
     def __init__(
@@ -50,6 +52,7 @@ class Predictor:
         """What `read` left out, or had to do without."""
         self._store = (stack := ExitStack()).enter_context(scratch_folder())
         weakref.finalize(self, stack.close)
+        _READERS[self._store] = self
 
     def read(
         self,
@@ -122,9 +125,22 @@ class Predictor:
         if variables := [name for name in columns if name in self.study.variables]:
             self.notes.append(f"Taken as missing: {', '.join(variables)}.")
 
+    def _usable(self, patients: Sequence[Patient]) -> Sequence[Patient]:
+        mend = "Pass the list that this model's `read` gives."
+        if not isinstance(patients, Sequence) or not all(isinstance(p, Patient) for p in patients):
+            raise InputError("This is not a list of patients.", mend=mend)
+        if not patients:
+            raise InputError("The list of patients is empty.")
+        for store in {patient.file.parent for patient in patients}:
+            reader = _READERS.get(store, self)
+            if not store.exists() or reader.study.graph_recipe != self.study.graph_recipe:
+                rule = "These patients were read for another model, or their graphs are gone."
+                raise InputError(rule, mend=mend)
+        return patients
+
     def predict(self, patients: Sequence[Patient]) -> pd.DataFrame:
         """A row for each case. The label's columns are empty where there is none, or absent."""
-        rows = predict(self.network, patients)
+        rows = predict(self.network, self._usable(patients))
         labelled, truth = rows.pop("labelled"), self.study.target.truth_columns
         if not labelled.any():
             return rows.drop(columns=truth, errors="ignore")
@@ -134,7 +150,7 @@ class Predictor:
         self, patients: Sequence[Patient], method: Method = "integrated_gradients", edges: int = 50
     ) -> Explanations:
         """Tables of every region, and of each case's strongest `edges`."""
-        return explain(self.network, patients, method, edges)
+        return explain(self.network, self._usable(patients), method, edges)
 
     def artefacts(self, patients: Sequence[Patient]) -> Iterator[tuple[Patient, int, str, bytes]]:
         """Masks and the like: each with its patient, the case's number and the file's suffix."""
@@ -146,6 +162,7 @@ class Predictor:
 
     def calibrate(self, patients: Sequence[Patient]) -> None:
         """Size the conformal sets exactly, on labelled patients whom the model never trained on."""
+        patients = self._usable(patients) if patients else []
         threshold = exact_threshold(self.network, patients, self.study.uncertainty.coverage)
         if (threshold >= 1).any():
             coverage = self.study.uncertainty.coverage
@@ -156,7 +173,7 @@ class Predictor:
 
     def evaluate(self, patients: Sequence[Patient]) -> Estimates:
         """Exact metrics with 95 % intervals, over those who have a label."""
-        rows = predict(self.network, patients) if patients else None
+        rows = predict(self.network, self._usable(patients)) if patients else None
         if rows is None or not rows["labelled"].any():
             return {}
         return from_predictions(self.study.target, rows[rows["labelled"]])

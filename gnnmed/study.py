@@ -186,6 +186,11 @@ class Study(Options):
         )
 
     @property
+    def graph_recipe(self) -> str:
+        """Studies with the same recipe have the same graphs."""
+        return self.model_dump_json(include={"graph", "target", "variables", "include"})
+
+    @property
     def frozen(self) -> bool:
         """Whether the study only evaluates an earlier model."""
         return self.start is not None and self.start.frozen
@@ -204,13 +209,17 @@ class Study(Options):
 
 
 def load_study(
-    path: Path, *, data: Path | None = None, settings: Sequence[str] = (), run_files: bool = False
+    path: Path | str,
+    *,
+    data: Path | None = None,
+    settings: Sequence[str] = (),
+    run_files: bool = False,
 ) -> Study:
     """Read a study file, with `KEY=VALUE` settings laid over it.
 
     `run_files` lets a kind be `file.py:Class`, and runs that file. It is for the simulator alone.
     """
-    content = read_settings(path, "study")
+    content = read_settings(path := Path(path), "study")
     for setting in settings:
         override(content, setting)
     folders = [path.parent, *([data] if data else [])]

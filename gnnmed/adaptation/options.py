@@ -26,7 +26,7 @@ class Adaptation(Options):
     """Correct for each site's own mix of classes."""
     local: Literal["auto", "none", "new", "all"] = "auto"
     """The sites that adapt the finished model to their own unlabelled records, at no cost."""
-    share: float = Field(0.15, gt=0, le=0.6)
+    share: float = Field(0.15, ge=0.001, le=0.6)
     """Of the training budget, for all the site figures that these methods need."""
     profile: float = Field(0.03, ge=0, le=0.2)
     """Of the training budget, for how far each site lies from the rest. Zero turns it off."""

@@ -38,6 +38,8 @@ def explain(
 ) -> Explanations:
     if method not in METHODS:
         raise InputError(f'Unknown method "{method}". {nearest(method, METHODS)}')
+    if edges < 0:
+        raise InputError(f"edges is how many to list, so it cannot be {edges}.")
     if method == "attention" and not attention_layers(network):
         raise InputError(NO_ATTENTION)
     tables: list[list[pd.DataFrame]] = [[], [], []]

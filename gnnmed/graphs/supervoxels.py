@@ -33,7 +33,7 @@ class _Cut(Anatomical):
 
     channels: list[str] = Field(["image"], min_length=1, max_length=16)
     """The names of a record's images, which are aligned in world coordinates."""
-    spacing: float = Field(1.0, gt=0)
+    spacing: float = Field(1.0, gt=0, le=1000)
     """Of the working grid, in millimetres."""
     cell: int = Field(4, ge=1, le=64)
     """The side of a typical node, in working voxels."""

@@ -41,7 +41,7 @@ class Tree(Anatomical):
     dimensions: Literal[2, 3] = 3
     nodes: Literal["branches", "points"] = "branches"
     """With `branches`, each edge of the tree is a node, and so gets one label."""
-    spacing: float = Field(1.0, gt=0)
+    spacing: float = Field(1.0, gt=0, le=1000)
     """Of the grid on which the mask is thinned, in millimetres."""
     channels: list[str] = Field([], max_length=16)
     """The names of a record's images, whose intensity along the tree is a feature."""

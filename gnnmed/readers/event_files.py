@@ -81,7 +81,8 @@ def clock_seconds(text: str, file: Path, line: int) -> float:
             raise ValueError
     except ValueError:
         rule = f'"{text[:40]}" is not a time in seconds.'
-        raise InputError(rule, file=file, place=f"line {line}") from None
+        mend = "Write it as 75.5 or 1:15.5."
+        raise InputError(rule, file=file, place=f"line {line}", mend=mend) from None
     return sum(part * 60**power for power, part in enumerate(reversed(parts)))
 
 
@@ -90,13 +91,16 @@ def _from_table(path: Path) -> list[Event]:
     if len(lines) == 1 and "onset" in lines[0][1].casefold():
         return []
     table = read_table(path)
-    columns = {name.casefold(): name for name in table.columns}
+    columns = {"_".join(name.casefold().split()): name for name in table.columns}
     text = next((columns[name] for name in _TEXT_COLUMNS if name in columns), None)
     if text is None or "onset" not in columns:
         rule = f"A table of events needs the column onset, and one of {', '.join(_TEXT_COLUMNS)}."
         raise InputError(rule, file=path, mend="Mend the header.")
     events = []
     for row in table.rows:
+        for doubt in (row.doubts.get(columns.get(name, "")) for name in ("onset", "duration")):
+            if doubt:
+                raise table.error(row, doubt.rule, "Save it with no marks between thousands.")
         seconds = row.cells.get(columns.get("duration", ""), "")
         seconds = "0" if seconds.casefold() in ("", "n/a") else seconds
         times = (clock_seconds(t, path, row.number) for t in (row.cells[columns["onset"]], seconds))

@@ -94,7 +94,7 @@ class Pretraining(Options):
     """The `[pretraining]` table of a study."""
 
     kind: Literal["autoencoder", "infomax"]
-    share: float = Field(0.3, gt=0, le=0.7)
+    share: float = Field(0.3, ge=0.001, le=0.7)
     """Of the training patients' budget."""
     steps: int = Field(20, ge=1, le=100_000)
     learning_rate: float = Field(0.01, gt=0)

@@ -4,7 +4,7 @@ import hashlib
 import json
 import math
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Sized
 from contextlib import closing
 from dataclasses import dataclass, field
 from functools import cache, partial
@@ -55,7 +55,10 @@ class Findings:
 
 def combinations(grid: SettingsGrid) -> dict[str, dict[str, Any]]:
     """Every combination of a grid's values, by a name that spells it out."""
-    if not all(grid.values()) or math.prod(map(len, grid.values())) > MOST_TRIALS:
+    for key, values in grid.items():
+        if isinstance(values, str) or not isinstance(values, Sized):
+            raise InputError(f"A grid needs a list of values, not {values!r}.", place=key)
+    if not all(map(len, grid.values())) or math.prod(map(len, grid.values())) > MOST_TRIALS:
         raise InputError(f"A grid needs from 1 to {MOST_TRIALS:,} combinations.")
     cells = (dict(zip(grid, values, strict=True)) for values in product(*grid.values()))
     return {", ".join(f"{key}={value}" for key, value in cell.items()): cell for cell in cells}
@@ -78,7 +81,7 @@ def comparison_methods(study: Study, folds: Folds) -> dict[str, Method]:
 def experiment(
     rehearsal: Rehearsal,
     methods: Mapping[str, Method],
-    out: Path,
+    out: Path | str,
     *,
     tune: SettingsGrid | None = None,
     folds: Folds = None,
@@ -88,6 +91,8 @@ def experiment(
     ray: str | None = None,
 ) -> Findings:
     """Run each method, keeping the trials in `out/trials`. `tune` is chosen on inner splits."""
+    if not methods or seeds < 1:
+        raise InputError("An experiment needs at least one method and one seed.")
     options, folder = combinations(tune or {}), Path(out, "trials")
     if both := {key for method in methods.values() for key in method.settings} & {*(tune or {})}:
         raise InputError(f"{min(both)} is both compared and tuned.", mend="Give it to one only.")

@@ -58,7 +58,8 @@ def readable(findings: Findings) -> list[dict[str, str]]:
     ]
 
 
-def write_findings(findings: Findings, out: Path) -> None:
+def write_findings(findings: Findings, out: Path | str) -> None:
+    (out := Path(out)).mkdir(parents=True, exist_ok=True)
     rows, title = readable(findings), words.title(findings.study.target.headline)
     drawn = {"methods": _methods_figure(findings, title)}
     if findings.curves.notna().any(axis=None):

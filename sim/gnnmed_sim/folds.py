@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
+from numbers import Integral
 from typing import Literal
 
 import pandas as pd
@@ -38,6 +39,8 @@ def fold_studies(study: Study, folds: int | None) -> list[Study]:
     """A study for each of `folds` test parts, or the study alone with its own split."""
     if folds is None:
         return [study]
+    if not isinstance(folds, Integral) or not 2 <= folds <= 100:
+        raise InputError(f'folds is from 2 to 100, or "sites", not {folds!r}.')
     _require_own_split(study)
     splits = [study.split.model_copy(update={"test": 1 / folds, "fold": k}) for k in range(folds)]
     return [study.model_copy(update={"split": split}) for split in splits]

@@ -36,6 +36,9 @@ def write_outputs(
     simulation: Simulation, out: Path | str, *, notice: str = "", audit: Audit | None = None
 ) -> dict[str, Any]:
     """The model that is written is the first fold's: two folds' together would cost 2ε."""
+    if not simulation.built.patients[0].file.exists():
+        mend = "Write the outputs inside the `with` block of the rehearsal."
+        raise InputError("The patients' graphs are deleted already.", mend=mend)
     prepare_out(simulation.study, out := Path(out))
     evidence, first = evidence_of(simulation), simulation.folds[0]
     evidence.notice = notice

@@ -8,6 +8,8 @@ from typing import Any, Self
 
 from gnnmed.building import Built
 from gnnmed.cache import Cache
+from gnnmed.errors import InputError
+from gnnmed.options import validate
 from gnnmed.records.partition import Partition
 from gnnmed.study import Study, load_study
 from gnnmed_sim.faults import NO_FAULTS, Faults
@@ -20,8 +22,24 @@ Settings = Mapping[str, Any] | Sequence[str]
 
 def as_text(settings: Settings) -> list[str]:
     if isinstance(settings, Mapping):
-        return [f"{key}={json.dumps(value, ensure_ascii=False)}" for key, value in settings.items()]
-    return list(settings)
+        return [f"{key}={_toml(value, key)}" for key, value in settings.items()]
+    return [settings] if isinstance(settings, str) else list(settings)
+
+
+def _toml(value: Any, key: str) -> str:
+    match value.tolist() if hasattr(value, "tolist") else value:
+        case bool() as flag:
+            return str(flag).lower()
+        case int() | float() as number:
+            return repr(number)
+        case str() | Path() as text:
+            return json.dumps(str(text), ensure_ascii=False)
+        case Mapping() as table:
+            pairs = (f"{_toml(str(k), key)} = {_toml(v, key)}" for k, v in table.items())
+            return f"{{{', '.join(pairs)}}}"
+        case Sequence() as values:
+            return f"[{', '.join(_toml(each, key) for each in values)}]"
+    raise InputError(f"A study cannot hold {value!r}.", place=key, mend="Leave the key out.")
 
 
 class Rehearsal:
@@ -37,10 +55,13 @@ class Rehearsal:
         skip_broken: bool = False,
         cache: Path | str | None = None,
     ) -> None:
+        if not cohorts:
+            raise InputError("There is no cohort.", mend="Name a cohort file after the study.")
         self.path, self.settings = Path(study), as_text(settings)
         self.data = None if data is None else Path(data)
         self._cohorts = [Path(cohort) for cohort in cohorts]
-        self._partition, self._skip_broken = partition, skip_broken
+        self._partition = validate(Partition, partition, file="partition") if partition else None
+        self._skip_broken = skip_broken
         self._cache = None if cache is None else Cache(Path(cache))
         self._built: dict[str, Built] = {}
         self._stack = ExitStack()
@@ -50,7 +71,7 @@ class Rehearsal:
         return load_study(self.path, data=self.data, settings=laid, run_files=True)
 
     def built(self, study: Study) -> Built:
-        recipe = study.model_dump_json(include={"graph", "target", "variables", "include"})
+        recipe = study.graph_recipe
         if recipe not in self._built:
             building = built_cohorts(
                 study,
@@ -71,11 +92,12 @@ class Rehearsal:
         seed: int | None = None,
         faults: Faults = NO_FAULTS,
     ) -> Simulation:
-        study = self.study(settings)
+        study, faults = self.study(settings), validate(Faults, faults, file="faults")
         return simulate(study, self.built(study), folds=folds, seed=seed, faults=faults)
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *exception: object) -> None:
+        self._built.clear()
         self._stack.close()

@@ -103,6 +103,8 @@ def simulate(
     seed: int | None = None,
     faults: Faults = NO_FAULTS,
 ) -> Simulation:
+    if study.census:
+        raise InputError("A census trains nothing.", mend="Run it with `gnnmed sim run`.")
     runs = run_folds(study, built.patients, folds, seed=seed, faults=faults)
     baseline: list[Fold] | None = runs
     if study.frozen:

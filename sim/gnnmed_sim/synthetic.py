@@ -49,9 +49,9 @@ class Synthesis(Options):
         return ["control", *cases]
 
 
-def synthesise(options: Synthesis, out: Path) -> None:
+def synthesise(options: Synthesis, out: Path | str) -> None:
     """Write `study.toml`, `cohort.toml`, a table, an atlas, the series and `truth.json`."""
-    with drafting(out, empty=True) as draft:
+    with drafting(Path(out), empty=True) as draft:
         _write(options, draft)
 
 

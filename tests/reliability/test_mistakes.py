@@ -6,13 +6,17 @@ import json
 import shutil
 import sys
 
+import numpy as np
 import pandas as pd
 import pytest
 
 from gnnmed.cli import main
-from gnnmed.errors import nearest
+from gnnmed.errors import InputError, nearest
+from gnnmed.predictor import Predictor
+from gnnmed.readers.event_files import read_events
 from gnnmed.storage.results import write_results
 from gnnmed_server.coordinator import Coordinator
+from gnnmed_sim.api import Rehearsal, audit, experiment, sweep_methods, write_outputs
 from support import command
 
 RUN = "sim run study.toml cohort.toml --set training.steps=2"
@@ -144,3 +148,41 @@ def test_a_terminal_that_cannot_spell_epsilon(folder, monkeypatch):
 def test_only_a_name_that_is_near_is_suggested():
     assert nearest("Of", ["site", "off"]) == 'Did you mean "off"? Valid: site, off.'
     assert nearest("control", ["a", "b"]) == "Valid: a, b."
+
+
+def test_settings_from_python_may_be_tables_and_numpy_values(folder):
+    settings = {"variables.age": {"range": np.array([0, 99])}, "privacy.epsilon": np.float32(2)}
+    study = Rehearsal(folder / "study.toml", folder / "cohort.toml").study(settings)
+    assert list(study.variables["age"].range) == [0, 99] and study.privacy.epsilon == 2
+
+
+def test_mistakes_in_python_are_input_errors(folder, tmp_path):
+    files = folder / "study.toml", folder / "cohort.toml"
+    with Rehearsal(*files, settings={"training.steps": 1, "graph.measure": "pearson"}) as rehearsal:
+        write_outputs(finished := rehearsal.run(), str(tmp_path))
+    model, other = Predictor(folder / MODEL), Predictor(tmp_path / "model.safetensors")
+    patients = model.read(folder / "series/p00001.txt")
+    assert len(Predictor(folder / MODEL).predict(patients)) == 1
+    with rehearsal:
+        for said, mistake in {
+            "read for another model": lambda: other.predict(patients),
+            "graphs are gone": lambda: model.predict(Predictor(folder / MODEL).read(files[1])),
+            "not a list of patients": lambda: model.predict("cohort.toml"),
+            "is empty": lambda: model.predict([]),
+            "inside the `with` block": lambda: write_outputs(finished, tmp_path),
+            "no cohort": lambda: Rehearsal(files[0]),
+            "cannot hold None": lambda: rehearsal.study({"name": None}),
+            "from 2 to 100": lambda: rehearsal.run(folds=0),
+            "census": lambda: rehearsal.run({"census": True}),
+            "could not fail": lambda: audit(rehearsal.study(), [], guesses=0),
+            "a list of values": lambda: sweep_methods({"model.kind": "gcn"}),
+            "one seed": lambda: experiment(rehearsal, sweep_methods({}), tmp_path, seeds=0),
+        }.items():
+            with pytest.raises(InputError, match=said):
+                mistake()
+
+
+def test_an_onset_that_reads_two_ways_is_refused(tmp_path):
+    (file := tmp_path / "events.tsv").write_text("Onset\tTrial Type\n1,5\ta\n3.000\tb\n")
+    with pytest.raises(InputError, match=r'row 3: "3\.000" in "Onset" may mean'):
+        read_events(file, file)

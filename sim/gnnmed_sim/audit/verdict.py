@@ -61,6 +61,8 @@ def audit(
 ) -> Audit:
     if not study.private or study.frozen or study.census:
         raise InputError("An audit needs a study that trains, with its privacy on.")
+    if guesses < 20:
+        raise InputError(f"An audit of {guesses} guesses could not fail.", mend="Make 20 or more.")
     off = study.without_noise()
     brief = off.model_copy(
         update={"training": off.training.model_copy(update={"steps": _OFF_STEPS})}

@@ -16,7 +16,7 @@ def synth(
     out: Out,
     sites: int = 6,
     patients: Annotated[int, Option(help="Over all sites.")] = 900,
-    regions: int = 40,
+    regions: Annotated[int, Option(help="Of the atlas.")] = 40,
     points: Annotated[int, Option(help="Time points in a scan.")] = 120,
     classes: int = 2,
     planted: Annotated[int, Option(help="Regions in each class's biomarker.")] = 5,
