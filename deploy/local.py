@@ -1,7 +1,7 @@
 """Stand up a coordinator and its sites as local processes, and take one study through them.
 
     python deploy/local.py --out federation
-    python deploy/local.py --out federation --sites 4 --data abide/ \
+    python deploy/local.py --out abide-federation --sites 4 --data data/abide \
         --study examples/abide/study.toml --cohort examples/abide/cohort.toml
 
 With no study it makes a synthetic one. It prints each command as it runs it.
@@ -39,6 +39,10 @@ def main() -> None:
     options = parser.parse_args()
     if (options.study is None) != (options.cohort is None):
         parser.error("--study and --cohort go together")
+    if not 2 <= options.sites <= 100:
+        parser.error("--sites is from 2 to 100")
+    if options.out.exists() and any(options.out.iterdir()):
+        raise InputError("The folder is not empty.", file=options.out, mend="Name a new one.")
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))
     if options.study is None:
         synthesise(Synthesis(sites=options.sites), options.out / "data")
@@ -64,7 +68,8 @@ def main() -> None:
 if __name__ == "__main__":
     try:
         main()
-    except (InputError, StudyError) as error:
-        sys.exit(f"Error: {error}")
+    except (InputError, StudyError, OSError) as error:
+        print(f"Error: {error}", file=sys.stderr)
+        sys.exit(1 if isinstance(error, StudyError) else 2)
     except KeyboardInterrupt:
         sys.exit(130)

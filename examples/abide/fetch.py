@@ -6,19 +6,20 @@ It needs the `fmri` extra. The data are under CC BY-NC-SA (Di Martino et al. 201
 2012, 2013).
 """
 
+import argparse
 import shutil
-import sys
 from pathlib import Path
 from urllib.request import urlretrieve
 
-from nilearn.datasets import fetch_abide_pcp
+from gnnmed.errors import InputError
+from gnnmed.extras import require
 
 SOURCE = "https://s3.amazonaws.com/fcp-indi/data/Projects/ABIDE_Initiative"
 TABLE = "Phenotypic_V1_0b_preprocessed1.csv"
 
 
 def fetch(folder, source=SOURCE):
-    fetch_abide_pcp(
+    require("nilearn.datasets", "fmri").fetch_abide_pcp(
         folder,
         band_pass_filtering=True,
         derivatives="rois_cc200",
@@ -34,6 +35,11 @@ def fetch(folder, source=SOURCE):
 
 
 if __name__ == "__main__":
-    if len(sys.argv) != 2:
-        sys.exit(__doc__)
-    fetch(Path(sys.argv[1]))
+    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
+    parser.add_argument("folder", type=Path, help="where to put the data")
+    try:
+        fetch(parser.parse_args().folder)
+    except InputError as error:
+        parser.exit(2, f"Error: {error}\n")
+    except OSError as error:
+        parser.exit(2, f"Error: {error}. Check the network and the folder, and run this again.\n")
