@@ -36,7 +36,7 @@ def test_the_bound_is_sharp_and_stays_under_the_claim(files_of):
     ("scenario", "setting"),
     [
         ("connectome", "privacy.noise=site"),
-        ("connectome_repeated_scans", "model.kind=gcn"),
+        ("connectome_repeated_scans", "model={kind='gcn', dropout=0.5}"),
         ("table_population", "privacy.noise=shared"),
         ("connectome_harmonised", "privacy.noise=shared"),
     ],

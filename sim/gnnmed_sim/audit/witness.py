@@ -15,15 +15,18 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
+from torch.overrides import TorchFunctionMode
 
 from gnnmed.errors import InputError
 from gnnmed.link.codes import Refusal
 from gnnmed.link.protocol import Request
+from gnnmed.options import parts_of
 from gnnmed.patients import Patient
 from gnnmed.privacy import ring
 from gnnmed.privacy.noise import SecretRandom
 from gnnmed.queries.base import Claim, Query
 from gnnmed.queries.gradient import Gradient
+from gnnmed.registry import Kind
 from gnnmed.study import Study
 from gnnmed_client.approval import OpenStudy
 from gnnmed_client.door import Door
@@ -56,6 +59,16 @@ class _Silence(SecretRandom):
         return torch.zeros(count, dtype=torch.float64)
 
 
+class _WithoutDropout(TorchFunctionMode):
+    """Worlds that differ by one suspect must differ in nothing else, and dropout's draws would."""
+
+    def __torch_function__(
+        self, function: Any, types: Any, arguments: Any = (), keywords: Any = None
+    ) -> Any:
+        dropping = function is torch.nn.functional.dropout
+        return arguments[0] if dropping else function(*arguments, **keywords or {})
+
+
 @dataclass
 class _Round:
     request: Request
@@ -83,6 +96,7 @@ def witness(
     benches: list[Workbench] = []
     rounds: dict[int, _Round] = {}
     shared = study.privacy.noise == "shared"
+    drops = any(m.plugin or getattr(m, "dropout", 0) for m in parts_of(study, Kind))
 
     class Watched(door):  # type: ignore[valid-type,misc]
         def __init__(self, site: str, *arguments: Any, random: Any, **options: Any) -> None:
@@ -103,7 +117,7 @@ def witness(
             clip: float,
         ) -> Tensor:
             def exact(bench: Workbench) -> Tensor:
-                with torch.random.fork_rng(devices=[]):  # Each world gets the same dropout.
+                with _WithoutDropout() if drops else contextlib.nullcontext():
                     other = replace(opened, workbench=bench)
                     return door._sum(self, other, query, claim, arguments, clip)
 
