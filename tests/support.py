@@ -13,6 +13,7 @@ from gnnmed.building import build_patients
 from gnnmed.cli import main
 from gnnmed.cohort import load_cohort
 from gnnmed.errors import InputError
+from gnnmed.models.base import architectures
 from gnnmed.network import Network
 from gnnmed.privacy.noise import SecretRandom
 from gnnmed.study import load_study
@@ -101,3 +102,12 @@ class RecordingGrid(LocalGrid):
 
 def auc(fold):
     return fold.study.target.metrics(fold.predictions)["auc"]
+
+
+def install_plugin(folder, monkeypatch, kind, value):
+    """Make `value`, whose code is in `folder`, the installed model `kind` for one test."""
+    (about := folder / f"{kind}-1.dist-info").mkdir()
+    (about / "METADATA").write_text(f"Name: {kind}\nVersion: 1\n")
+    (about / "entry_points.txt").write_text(f"[gnnmed.models]\n{kind} = {value}\n")
+    monkeypatch.syspath_prepend(folder)
+    monkeypatch.setattr(architectures, "_plugins", {})

@@ -152,6 +152,7 @@ def tell(site: Site) -> None:
         with dial(site) as line:
             sync(site, line)
     except (Unreachable, Barred, InputError) as error:
+        retire(site)
         log.warning("Going on without the coordinator. %s", error)
 
 

@@ -13,6 +13,7 @@ from gnnmed_client import mechanism
 from gnnmed_client.site import Site
 from gnnmed_server import submission
 from gnnmed_server.coordinator import Coordinator
+from support import install_plugin
 
 
 def assert_refused(run, digest, words):
@@ -132,11 +133,7 @@ def test_a_study_cannot_make_a_site_run_a_file_or_a_plugin_unasked(run, tmp_path
     )
     assert status == 2 and "only the simulator" in output and not (tmp_path / "ran").exists()
 
-    about = tmp_path / "mine-1.dist-info"
-    about.mkdir()
-    (about / "METADATA").write_text("Name: mine\nVersion: 1\n")
-    (about / "entry_points.txt").write_text("[gnnmed.models]\nsite_own = mine:Mine\n")
-    monkeypatch.syspath_prepend(tmp_path)
+    install_plugin(tmp_path, monkeypatch, "site_own", "mine:Mine")
     digest = run.submit(run.study, "--set", "model.kind=site_own")
     (tmp_path / "ran").unlink()  # The coordinator ran it. A site starts without it.
     monkeypatch.delitem(sys.modules, "mine")

@@ -11,7 +11,7 @@ from gnnmed.network import Network
 from gnnmed.predictor import Predictor
 from gnnmed.storage.model_file import SavedModel, guarantee, save_model
 from gnnmed_client.site import Site
-from support import Files, command
+from support import Files, command, install_plugin
 
 
 @pytest.fixture
@@ -76,11 +76,7 @@ def test_a_model_loads_only_the_plugins_that_are_allowed(site, tmp_path, monkeyp
     (tmp_path / "theirs.py").write_text(
         "from gnnmed.models.linear import Linear\nclass Theirs(Linear): ..."
     )
-    (about := tmp_path / "theirs-1.dist-info").mkdir()
-    (about / "METADATA").write_text("Name: theirs\nVersion: 1\n")
-    (about / "entry_points.txt").write_text("[gnnmed.models]\ntheirs = theirs:Theirs\n")
-    monkeypatch.syspath_prepend(tmp_path)
-    monkeypatch.setattr(architectures, "_plugins", {})
+    install_plugin(tmp_path, monkeypatch, "theirs", "theirs:Theirs")
     with (tmp_path / "study.toml").open("a") as study:
         study.write('\n[model]\nkind = "theirs"\n')
     saved(Files(tmp_path).study())

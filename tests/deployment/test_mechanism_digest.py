@@ -3,8 +3,8 @@
 import grimp
 
 from gnnmed import sources
-from gnnmed.models.base import architectures
 from gnnmed_client import mechanism
+from support import install_plugin
 
 
 def test_whatever_a_running_site_can_import_is_covered():
@@ -24,11 +24,7 @@ def test_an_upgrade_of_any_file_of_a_plugin_changes_the_mechanism(files_of, tmp_
     (package / "net.py").write_text(
         "from gnnmed.models.linear import Linear\nfrom lab import helpers\nclass Net(Linear): ..."
     )
-    (about := tmp_path / "lab-1.dist-info").mkdir()
-    (about / "METADATA").write_text("Name: lab\nVersion: 1\n")
-    (about / "entry_points.txt").write_text("[gnnmed.models]\nlab = lab.net:Net\n")
-    monkeypatch.syspath_prepend(tmp_path)
-    monkeypatch.setattr(architectures, "_plugins", {})
+    install_plugin(tmp_path, monkeypatch, "lab", "lab.net:Net")
     study = files_of("connectome").study("model.kind=lab")
     before = mechanism.mechanism(study)
     (package / "helpers.py").write_text("GAIN = 2")
