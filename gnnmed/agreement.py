@@ -4,13 +4,13 @@ import hashlib
 import json
 from functools import cached_property, lru_cache
 from pathlib import Path
-from typing import Annotated, Self
+from typing import Self
 
 from pydantic import Field, model_validator
 
 from gnnmed import plugins
 from gnnmed.errors import InputError, nearest
-from gnnmed.options import Options, validate
+from gnnmed.options import Digest, Options, validate
 from gnnmed.study import Study
 from gnnmed.version import PROTOCOL, SAME_VERSION
 
@@ -19,9 +19,7 @@ MOST_SITES = 2000
 
 class Agreement(Options):
     study: Study
-    roster: dict[str, Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")]] = Field(
-        min_length=1, max_length=MOST_SITES
-    )
+    roster: dict[str, Digest] = Field(min_length=1, max_length=MOST_SITES)
     """Each site's public X25519 key, by name."""
     nonce: str = ""
     """Tells two runs of one study apart, so that they share no mask."""

@@ -9,7 +9,7 @@ from typing import Any, Self
 from pydantic import Field, PrivateAttr, ValidationInfo, model_validator
 
 from gnnmed.errors import InputError
-from gnnmed.options import Options, parts_of
+from gnnmed.options import Digest, Options, parts_of
 from gnnmed.storage.files import file_digest, write_whole
 
 _PLAIN_NAME = r"^[^./\\\x00][^/\\:\x00]*$"
@@ -23,7 +23,7 @@ class PublicFile(Options):
     """
 
     name: str = Field(pattern=_PLAIN_NAME)
-    sha256: str = Field(pattern=r"^[0-9a-f]{64}$")
+    sha256: Digest
     _path: Path = PrivateAttr()
 
     @property

@@ -20,7 +20,6 @@ from gnnmed_client.mechanism import mechanism
 from gnnmed_client.policy import Policy
 from gnnmed_client.site import Site
 
-_LARGEST_STUDY = 8 << 20
 _ASK_AGAIN = "Ask the coordinator to submit the study again."
 _PIN = "Pin the list that the consortium signed off, with `gnnmed site pin`."
 
@@ -34,7 +33,8 @@ def read_agreement(site: Site, digest: str, content: bytes) -> Agreement:
     """Refuses a text that is not the study of that digest, or that this site reads otherwise."""
     allowed = tuple(site.policy.plugins)
     try:
-        if len(content) > _LARGEST_STUDY or hashlib.sha256(content).hexdigest() != digest:
+        wire.check_study_size(content)
+        if hashlib.sha256(content).hexdigest() != digest:
             raise InputError("The study has been altered: it does not match its digest.")
         agreement = runnable_agreement(content.decode(), digest, site.public, allowed)
         Plan(agreement.study)

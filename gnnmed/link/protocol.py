@@ -3,14 +3,11 @@
 import hashlib
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Annotated
 
 from pydantic import Field
 
-from gnnmed.options import Options
+from gnnmed.options import Digest, Options
 from gnnmed.privacy.clipping import LARGEST_CLIP, SMALLEST_CLIP
-
-Digest = Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")]
 
 LEAST_COST = 1e-9
 """A cheaper sum would have more noise than the ring has room for."""

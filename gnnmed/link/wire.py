@@ -12,11 +12,14 @@ from typing import Annotated, Literal
 
 from pydantic import BaseModel, Field
 
+from gnnmed.errors import InputError
+from gnnmed.options import Digest
 from gnnmed.version import PROTOCOL
 
 SERVICE = f"gnnmed.v{PROTOCOL}.Link"
 
 LARGEST_MESSAGE = 512 << 20
+LARGEST_STUDY = 8 << 20
 LARGEST_PUBLIC_FILES = 512 << 20
 """All those of one study together."""
 LARGEST_HEAD = 2048
@@ -34,7 +37,6 @@ OPTIONS = [
 NAME = r"[A-Za-z0-9][A-Za-z0-9_.-]{0,49}"
 NAME_RULE = "A site's name has up to 50 letters, digits, dots, hyphens and underscores."
 
-Digest = Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")]
 Stance = Literal["approved", "rejected", "ended"]
 State = Literal["offered", "running", "waiting", "finished", "failed", "cancelled"]
 OVER = ("finished", "failed", "cancelled")
@@ -90,6 +92,12 @@ class News(BaseModel):
 class Wanted(BaseModel):
     study: Digest
     item: Literal["agreement", "model"] | Digest
+
+
+def check_study_size(text: bytes) -> None:
+    if len(text) > LARGEST_STUDY:
+        rule = f"The resolved study is past the limit of {LARGEST_STUDY >> 20} MiB."
+        raise InputError(rule, mend="Shorten its lists.")
 
 
 def frame(head: str, message: bytes = b"") -> bytes:

@@ -41,6 +41,7 @@ def submit(
     }
     agreement = validate(Agreement, terms, file=study.name)
     Plan(study)
+    wire.check_study_size(agreement.text.encode())
     files = {file.sha256: file for file in public_files(study)}
     if sum(file.path.stat().st_size for file in files.values()) > wire.LARGEST_PUBLIC_FILES:
         rule = f"The public files may have {wire.LARGEST_PUBLIC_FILES >> 20} MiB in all."

@@ -16,6 +16,7 @@ from flwr.clientapp import ClientApp
 
 from gnnmed.agreement import Agreement
 from gnnmed.link.flower import new_context
+from gnnmed.link.wire import FIRST_NODE
 from gnnmed.options import validate
 from gnnmed.patients import Patient
 from gnnmed.plan import Plan
@@ -32,8 +33,6 @@ from gnnmed_server.app import server_app
 from gnnmed_server.attendance import Watch
 from gnnmed_server.procedure import Outcome
 from gnnmed_sim.grid import LocalGrid
-
-_FIRST_NODE = 100
 
 
 class _Clock:
@@ -78,7 +77,7 @@ class Consortium:
         for file in public_files(study):
             keep_public_file(folder, file.name, file.path.read_bytes())
         self.doors: dict[int, Door] = {}
-        for node, (site, masker) in enumerate(maskers.items(), _FIRST_NODE):
+        for node, (site, masker) in enumerate(maskers.items(), FIRST_NODE):
             ledger = Ledger.create(folder / f"{node}.sqlite", throwaway=True)
             approve(ledger, self.agreement, held[site], lifetime=Budget(math.inf, 1))
             random = None if seed is None else SecretRandom(self._key("noise", site))

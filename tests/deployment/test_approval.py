@@ -113,12 +113,16 @@ def test_a_dishonest_offer_is_refused(run, monkeypatch):
     assert run.submit(run.study) != run.submit(run.study)
 
 
-def test_a_site_keeps_no_public_files_past_the_limit(run, monkeypatch):
+def test_a_site_keeps_no_study_or_public_files_past_their_limits(run, monkeypatch):
     digest = run.submit(run.study)
     monkeypatch.setattr("gnnmed.link.wire.LARGEST_PUBLIC_FILES", 10)
     assert "past the limit" in run.attempt("site1", "studies", digest)[1]
     assert not list(run.home("site1").glob("public/*"))
     assert "MiB in all" in run.attempt(COORDINATOR, "submit", run.study)[1]
+    monkeypatch.undo()
+    monkeypatch.setattr("gnnmed.link.wire.LARGEST_STUDY", 10)
+    assert_refused(run, digest, "resolved study is past the limit")
+    assert "past the limit" in run.attempt(COORDINATOR, "submit", run.study)[1]
 
 
 def test_a_study_cannot_make_a_site_run_a_file_or_a_plugin_unasked(run, tmp_path, monkeypatch):
