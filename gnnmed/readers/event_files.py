@@ -14,7 +14,6 @@ from gnnmed.readers.tables import read_table
 from gnnmed.records.notes import note
 
 _TEXT_COLUMNS = ("trial_type", "eventtype", "label", "description", "stage", "value")
-
 _DAY = 24 * 3600
 
 
@@ -41,17 +40,24 @@ def read_events(path: Path, recording: Path) -> list[Event]:
     mend = "Copy it again, or save a .tsv with the columns onset, duration and label."
     with damage_reported(path, "The annotations cannot be read", mend):
         if path.suffix.lower() == ".edf":
-            events, lag = edf_events(library.read_edf(path)), _lag(path, recording)
+            events, lag = edf_events(library.read_edf(path), path), _lag(path, recording)
             return [event._replace(onset=event.onset + lag) for event in events]
         if not path.read_bytes().endswith(b"\0\0"):
             raise ValueError("it does not end as a WFDB annotation file does")
         marks = library.read_annotations(path.absolute())
+        if not marks.fs:
+            rule = "The annotations do not state their sampling rate."
+            raise InputError(rule, file=path, mend=f"Put {path.stem}.hea beside them.")
         each = zip(marks.sample / marks.fs, marks.aux_note, marks.symbol, strict=True)
         return [Event(onset, 0, text.strip("\0") or symbol) for onset, text, symbol in each]
 
 
-def edf_events(edf: Any) -> list[Event]:
-    return [Event(mark.onset, mark.duration or 0, mark.text) for mark in edf.annotations]
+def edf_events(edf: Any, path: Path) -> list[Event]:
+    try:
+        return [Event(mark.onset, mark.duration or 0, mark.text) for mark in edf.annotations]
+    except UnicodeDecodeError:
+        rule = "The annotations are not in UTF-8, as EDF+ requires."
+        raise InputError(rule, file=path, mend="Export it again, or without them.") from None
 
 
 def _lag(hypnogram: Path, recording: Path) -> int:

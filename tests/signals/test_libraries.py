@@ -11,6 +11,7 @@ import wfdb
 
 from building_support import builder, built
 from gnnmed.errors import InputError
+from gnnmed.readers.event_files import read_events
 from gnnmed.readers.recordings.base import RecordingReading
 from gnnmed.readers.recordings.opening import open_recording, recording_files
 from scenarios.recordings import write_edf
@@ -50,6 +51,8 @@ def test_onsets_count_from_the_first_sample_of_a_cropped_fif_file(date, tmp_path
 
 
 def test_a_fif_file_that_stops_between_buffers_is_cut_short(tmp_path):
+    raw_of(NOISE).save(tmp_path / "a_raw.fif.gz", verbose="error")
+    assert opened(tmp_path / "a_raw.fif.gz").seconds == 20
     raw_of(NOISE).save(path := tmp_path / "a_raw.fif", verbose="error")
     ending, buffer = 56, 16 + 2 * 128 * 4
     path.write_bytes(path.read_bytes()[: -ending - 5 * buffer])
@@ -94,6 +97,24 @@ def test_big_endian_brainvision_is_refused(tmp_path):
 
 def test_a_brainvision_header_names_its_files_in_its_codepage(tmp_path):
     assert {*recording_files(brainvision(tmp_path, "größe"))} == {*tmp_path.iterdir()}
+
+
+def test_padding_after_an_edf_files_records_is_not_signal(tmp_path):
+    write_edf(path := tmp_path / "a.edf", NOISE, NAMES)
+    content = path.read_bytes()
+    for changed in (content + bytes(4096), content[:236] + b"-1      " + content[244:]):
+        path.write_bytes(changed)
+        assert opened(path).seconds == 20
+
+
+def test_annotations_that_cannot_be_read_say_why(tmp_path):
+    write_edf(path := tmp_path / "a.edf", NOISE, NAMES, marks=[(1, 1, "geoffnet")])
+    path.write_bytes(path.read_bytes().replace(b"geoff", b"ge\xf6ff"))
+    with pytest.raises(InputError, match="not in UTF-8"):
+        opened(path).events()
+    wfdb.wrann("w", "atr", np.array([500]), ["N"], write_dir=str(tmp_path))
+    with pytest.raises(InputError, match=r"Put w\.hea beside"):
+        read_events(tmp_path / "w.atr", path)
 
 
 def test_an_edf_channel_that_cannot_be_calibrated_is_dead(tmp_path):

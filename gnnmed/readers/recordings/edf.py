@@ -11,11 +11,12 @@ from gnnmed.extras import require
 from gnnmed.readers.damage import COPY_AGAIN
 from gnnmed.readers.event_files import edf_events
 from gnnmed.readers.recordings.base import Recording, RecordingReading, Samples
+from gnnmed.records.notes import note
 
 
 def open_edf(path: Path, reading: RecordingReading) -> Recording:
     edfio = require("edfio", "signals")
-    width = _check_edf_length(path)
+    width, records = _extent(path)
     with warnings.catch_warnings(action="ignore"):  # Of the length, which is checked above.
         edf = (edfio.read_bdf if width == 3 else edfio.read_edf)(path, header_encoding="latin-1")
     if edf.reserved.startswith(("EDF+D", "BDF+D")) and not edf.is_continuous:
@@ -31,15 +32,15 @@ def open_edf(path: Path, reading: RecordingReading) -> Recording:
         [signal.label for signal in signals],
         [signal.sampling_frequency for signal in signals],
         [signal.physical_dimension for signal in signals],
-        edf.duration,
+        records * edf.data_record_duration,
         read,
-        lambda: edf_events(edf),
+        lambda: edf_events(edf, path),
         {s.label for s in signals if len({*s.physical_range}) < 2 or len({*s.digital_range}) < 2},
     )
 
 
-def _check_edf_length(path: Path) -> int:
-    """Gives the bytes in a sample. The libraries would read a file that is cut short."""
+def _extent(path: Path) -> tuple[int, int]:
+    """The bytes in a sample, and the data records. edfio would go by the file's size alone."""
     with path.open("rb") as stream:
         head = stream.read(256)
         try:
@@ -53,4 +54,8 @@ def _check_edf_length(path: Path) -> int:
     if held < records:
         rule = f"The file holds {held} of the {records} data records that its header promises."
         raise InputError(rule, file=path, mend=COPY_AGAIN)
-    return width
+    if 0 < records < held:
+        note(
+            f"The {held - records} data records beyond the header's count are not read.", file=path
+        )
+    return width, records if records > 0 else held

@@ -1,7 +1,10 @@
 """FIF and BrainVision, through MNE's `Raw`."""
 
+import gzip
+import os
 import re
-import warnings
+import struct
+import threading
 from pathlib import Path
 from typing import Any
 
@@ -14,14 +17,18 @@ from gnnmed.readers.events import Event
 from gnnmed.readers.recordings.base import Recording, RecordingReading, Samples
 
 _FIF_UNITS = {107: "v", 112: "t", 201: "t/m"}
-
+_FIF_TAG = struct.Struct(">i4xi4x")
+_BLOCK_END, _MEASUREMENT = 105, (100).to_bytes(4)
+_OPENING = threading.Lock()
+"""MNE quietens a call by changing the level of its one logger, and then changing it back."""
 _SEAMS = ("New Segment", "EDGE")
 """Marks where a recording was paused or joined to another. No window may span one."""
 
 
 def open_fif(path: Path, reading: RecordingReading) -> Recording:
     raw = _open_raw(path)
-    raw.get_data(start=raw.n_times - 1)
+    for part in raw.filenames:
+        _check_fif_length(Path(part))
     first = path.with_name(re.sub(r"-\d+(?=\.fif)", "", path.name))
     if first != path and first.is_file() and any(map(path.samefile, _open_raw(first).filenames)):
         mend = "Name only that file, or one patient would count as two."
@@ -39,10 +46,8 @@ def open_brainvision(path: Path, reading: RecordingReading) -> Recording:
 
 
 def _open_raw(path: Path) -> Any:
-    mne = require("mne", "signals")
-    with warnings.catch_warnings(action="ignore"):
-        warnings.filterwarnings("error", "Invalid tag")  # MNE's word for a FIF file that stops.
-        return mne.io.read_raw(path, verbose="warning")
+    with _OPENING:
+        return require("mne", "signals").io.read_raw(path, verbose="error")
 
 
 def _from_raw(raw: Any, units: list[str], scales: Samples) -> Recording:
@@ -54,10 +59,22 @@ def _from_raw(raw: Any, units: list[str], scales: Samples) -> Recording:
         events.append(Event(onset - raw.first_time, seconds, text))
 
     def read(channels: list[int], start: int, stop: int) -> Samples:
-        return raw.get_data(channels, start, stop, verbose="error") / scales[channels, None]
+        return raw.get_data(channels, start, stop) / scales[channels, None]
 
     rates, bad = [rate] * len(units), set(raw.info["bads"])
     return Recording(raw.ch_names, rates, units, raw.n_times / rate, read, lambda: events, bad)
+
+
+def _check_fif_length(path: Path) -> None:
+    """MNE reads a file that is cut short as a shorter recording. A whole one closes its block."""
+    with gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as stream:
+        while len(head := stream.read(_FIF_TAG.size)) == _FIF_TAG.size:
+            kind, size = _FIF_TAG.unpack(head)
+            if kind != _BLOCK_END:
+                stream.seek(max(size, 0), os.SEEK_CUR)
+            elif stream.read(size) == _MEASUREMENT:
+                return
+    raise InputError("The samples end too soon.", file=path, mend=COPY_AGAIN)
 
 
 def _check_brainvision(path: Path, raw: Any) -> None:
