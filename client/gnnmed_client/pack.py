@@ -5,13 +5,12 @@ head.txt             the signed head
 studies/DIGEST.json  each approved study
 """
 
-import tempfile
 from pathlib import Path
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 
 from gnnmed.errors import InputError
-from gnnmed.storage.files import file_digest, write_whole
+from gnnmed.storage.files import draft_folder, file_digest, write_whole
 from gnnmed_client import audit
 from gnnmed_client.audit import Broken, Entry, Head, Totals
 from gnnmed_client.site import Site
@@ -23,12 +22,12 @@ def export(site: Site, out: Path) -> None:
     if out.exists():
         raise InputError("It exists already.", file=out, mend="Name a new folder.")
     ledger = site.ledger
-    with ledger.change():
-        epsilon, delta, costs = ledger.totals()
-        ledger.note("exported", format=_FORMAT, totals=[audit.amount(epsilon), delta, costs])
-        lines, head = ledger.lines(), site.witness.signed()
-    with tempfile.TemporaryDirectory(dir=out.parent) as scratch:
-        (draft := Path(scratch, "pack")).mkdir(mode=0o700)
+    with draft_folder(out.parent, blame=out) as scratch:
+        with ledger.change():
+            epsilon, delta, costs = ledger.totals()
+            ledger.note("exported", format=_FORMAT, totals=[audit.amount(epsilon), delta, costs])
+            lines, head = ledger.lines(), site.witness.signed()
+        (draft := scratch / "pack").mkdir(mode=0o700)
         (draft / "studies").mkdir()
         write_whole(draft / "log.jsonl", "".join(f"{line}\n" for line in lines))
         write_whole(draft / "head.txt", head)

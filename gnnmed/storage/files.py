@@ -11,6 +11,8 @@ from typing import IO
 from gnnmed.errors import InputError
 from gnnmed.terminal.stopping import scratch_folder, uninterrupted
 
+_DRAFT = ".draft-"
+
 
 def file_digest(path: Path) -> str:
     with path.open("rb") as stream:
@@ -52,18 +54,25 @@ def writing_whole(path: Path, *, durable: bool = False) -> Iterator[IO[bytes]]:
 
 
 @contextmanager
+def draft_folder(within: Path, *, blame: Path) -> Iterator[Path]:
+    """A scratch folder on the disk of `blame`, which is named in its place if that disk fails."""
+    try:
+        with scratch_folder(prefix=_DRAFT, within=within) as draft:
+            yield draft
+    except OSError as error:
+        if not error.filename or any(p.startswith(_DRAFT) for p in Path(error.filename).parts):
+            error.filename, error.filename2 = str(blame), None
+        raise
+
+
+@contextmanager
 def drafting(out: Path, *, empty: bool = False) -> Iterator[Path]:
     """A place for files that reach `out` all together or not at all. `out` may have to be empty."""
     out.mkdir(parents=True, exist_ok=True)
-    with scratch_folder(prefix=".draft-", within=out) as draft:
+    with draft_folder(out, blame=out) as draft:
         if empty and any(entry != draft for entry in out.iterdir()):
             raise InputError("The folder is not empty.", file=out, mend="Name a new one.")
-        try:
-            yield draft
-        except OSError as error:
-            if Path(str(error.filename or draft)).is_relative_to(draft):
-                error.filename = str(out)
-            raise
+        yield draft
         with uninterrupted():
             for file in sorted(filter(Path.is_file, draft.rglob("*"))):
                 (place := out / file.relative_to(draft)).parent.mkdir(parents=True, exist_ok=True)

@@ -3,7 +3,6 @@
 import fcntl
 import json
 import shutil
-import tempfile
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -13,6 +12,7 @@ from typing import Any, ClassVar
 from gnnmed.errors import InputError
 from gnnmed.storage.backup import Passphrase, read_backup, write_backup
 from gnnmed.storage.database import Database
+from gnnmed.storage.files import draft_folder
 from gnnmed.terminal.stopping import scratch_folder
 
 _LEAST_FREE = 1 << 30
@@ -60,12 +60,12 @@ class Home:
         if (folder / f"{cls.ROLE}.json").exists():
             mend = "Go on using it, or name a new folder with --home."
             raise InputError(f"This is a {cls.ROLE} folder already.", file=folder, mend=mend)
-        if any(entry.name != "lost+found" for entry in folder.iterdir()):
-            raise InputError("The folder is not empty.", file=folder, mend="Name a new one.")
-        folder.chmod(0o700)
-        with tempfile.TemporaryDirectory(dir=folder) as draft:
-            yield Path(draft)
-            for entry in sorted(Path(draft).iterdir(), key=lambda e: e.name == f"{cls.ROLE}.json"):
+        with draft_folder(folder, blame=folder) as draft:
+            if any(entry.name not in ("lost+found", draft.name) for entry in folder.iterdir()):
+                raise InputError("The folder is not empty.", file=folder, mend="Name a new one.")
+            folder.chmod(0o700)
+            yield draft
+            for entry in sorted(draft.iterdir(), key=lambda e: e.name == f"{cls.ROLE}.json"):
                 entry.rename(folder / entry.name)
 
     def subfolder(self, *names: str) -> Path:

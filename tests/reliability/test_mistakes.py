@@ -70,6 +70,7 @@ def contents(folder):
         ("site rekey --home site", "There is no terminal to ask at. In a script, pass --yes."),
         ("site join lost --home site", "lost: No such file or directory. Check the path."),
         ("site backup no/such.zip --home site", "no/such.zip: No such file"),
+        ("site audit-pack no/pack --home site", "no/pack: No such file"),
         ("server init 0.0.0.0:8443 --home other", "No site can dial 0.0.0.0:8443."),
         ("server init host:8443 --home other --certificate-days nan", "not a number"),
         ("server invite north --home server --hours nan", "not a number"),
