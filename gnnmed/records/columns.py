@@ -28,6 +28,9 @@ class Lookup(Saved):
             if name not in table.columns:
                 rule = f'It has no column "{name}". {nearest(name, table.columns)}'
                 raise InputError(rule, file=table.path)
+        if self.key is None and table.columns[0] == self.column:
+            rule = f'Its first column is "{self.column}", which holds the meanings.'
+            raise InputError(rule, file=table.path, mend="Name its column of codes as key.")
         meanings: dict[str, str] = {}
         for row in table.rows:
             code, meaning = row.cells[self.key or table.columns[0]], row.cells[self.column]

@@ -14,6 +14,7 @@ from gnnmed.cli import main
 from gnnmed.errors import InputError, nearest
 from gnnmed.predictor import Predictor
 from gnnmed.readers.event_files import read_events
+from gnnmed.records.columns import Lookup
 from gnnmed.storage.results import write_results
 from gnnmed_server.coordinator import Coordinator
 from gnnmed_sim.api import Rehearsal, audit, experiment, sweep_methods, write_outputs
@@ -187,3 +188,10 @@ def test_an_onset_that_reads_two_ways_is_refused(tmp_path):
     (file := tmp_path / "events.tsv").write_text("Onset\tTrial Type\n1,5\ta\n3.000\tb\n")
     with pytest.raises(InputError, match=r'row 3: "3\.000" in "Onset" may mean'):
         read_events(file, file)
+
+
+def test_a_code_book_whose_codes_are_not_first_needs_its_key(tmp_path):
+    (tmp_path / "book.csv").write_text("meaning,code\nmale,1\nfemale,2\n")
+    with pytest.raises(InputError, match="Name its column of codes as key"):
+        Lookup(table="book.csv", column="meaning").read(tmp_path)
+    assert Lookup(table="book.csv", column="meaning", key="code").read(tmp_path)["2"] == "female"
