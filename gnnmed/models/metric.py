@@ -3,6 +3,9 @@
 The papers draw pairs or triplets of patients, so that one patient's gradient depends on others.
 Here the other members are trained proxies, one for each class (Movshovitz-Attias et al. 2017).
 Distances to the proxies are also the logits, so the models give probabilities like any other.
+
+The loss is the mean over the other classes, not that of the nearest. The proxies start equal, so
+rounding would pick the nearest, and in a batch rounding can depend on who else is there.
 """
 
 from abc import abstractmethod
@@ -41,7 +44,7 @@ class Metric(Stacked):
 
     @abstractmethod
     def penalty(self, own: Tensor, other: Tensor) -> Tensor:
-        """From the squared distances to a case's own proxy and to the nearest other."""
+        """From the squared distances to a case's own proxy and to another class's."""
 
     def check_target(self, layout: Layout, target: Task) -> None:
         if target.kind != "classes":
@@ -59,9 +62,10 @@ class MetricModel(StackedModel):
 
     def forward(self, graphs: Data) -> tuple[Tensor, Tensor]:  # type: ignore[override]
         squared, y = super().forward(graphs), graphs.y[:, None]
-        own, other = squared.gather(1, y)[:, 0], squared.scatter(1, y, torch.inf).amin(1)
+        each = self.penalty(squared.gather(1, y), squared).scatter(1, y, 0)
+        penalty = each.sum(1) / (squared.shape[1] - 1)
         logits = -GAIN / 2 * squared
-        return logits.diff() if self.binary else logits, self.penalty(own, other) * graphs.labelled
+        return logits.diff() if self.binary else logits, penalty * graphs.labelled
 
 
 @architectures.register
