@@ -10,6 +10,7 @@ to agree. "Plain" is gnnmed's model with one ordinary backward pass and no priva
 
 import argparse
 import copy
+import random
 import statistics
 import time
 import warnings
@@ -196,11 +197,14 @@ def timed(step):
 
 
 def milliseconds(steps, seconds):
-    """The median time of each. They take turns, and each warms the cache before it is timed."""
+    """The median time of each. They take turns, and each warms the cache before it is timed.
+
+    The order is shuffled, since a step's time depends on which one ran before it.
+    """
     times = {name: [] for name in steps}
     start = time.process_time()
     while len(times["gnnmed"]) < 3 or time.process_time() - start < seconds:
-        for name, step in steps.items():
+        for name, step in random.sample(list(steps.items()), len(steps)):
             step()
             times[name].append(timed(step))
     return {name: statistics.median(each) for name, each in times.items()}
