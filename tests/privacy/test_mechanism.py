@@ -69,6 +69,13 @@ def test_noise_is_standard_normal_and_independent():
         assert abs(np.corrcoef(noise[lag:] ** 2, noise[:-lag] ** 2)[0, 1]) < 0.015
 
 
+def test_noise_is_box_muller_to_the_last_digits():
+    radius, angle = SecretRandom(bytes(32)).uniform(40_000).view(2, -1)
+    pairs = torch.polar((-2 * radius.log()).sqrt(), 2 * torch.pi * angle)
+    found = SecretRandom(bytes(32)).normal(40_000)
+    torch.testing.assert_close(found, torch.cat([pairs.real, pairs.imag]), rtol=0, atol=1e-14)
+
+
 def test_noise_ignores_the_libraries_seeds():
     def draw():
         torch.manual_seed(0)
