@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from gnnmed.adaptation.site import Site
 from gnnmed.chunks import Chunk, groups, load_chunk
 from gnnmed.clusters import sample_clusters
+from gnnmed.layers.products import Linear
 from gnnmed.layers.weights import Weights
 from gnnmed.models.base import Model
 from gnnmed.patients import Patient
@@ -16,6 +17,8 @@ from gnnmed.pyg import Data
 from gnnmed.records.labelling import pooled
 from gnnmed.study import Study
 from gnnmed.uncertainty.ensemble import Ensemble
+
+_BATCHED = nn.Linear, Linear, Weights
 
 
 class Network(nn.Module):
@@ -130,7 +133,7 @@ def _cut_edges(graphs: Data) -> None:
 
 def _check_layers(model: nn.Module) -> None:
     for name, layer in model.named_modules():
-        if list(layer.parameters(recurse=False)) and type(layer) not in (nn.Linear, Weights):
+        if list(layer.parameters(recurse=False)) and type(layer) not in _BATCHED:
             raise ValueError(
                 f'Layer "{name}" is a {type(layer).__name__}, but a batched model keeps its '
                 "weights in nn.Linear and Weights only. Set batched = False on the model."

@@ -9,6 +9,7 @@ from torch_geometric.utils import scatter
 
 from gnnmed.adaptation.summaries import sketch
 from gnnmed.graphs.base import Layout
+from gnnmed.layers.lstm import NodeLSTM
 from gnnmed.pyg import Data
 
 
@@ -19,7 +20,7 @@ def linear_inputs(model: nn.Module) -> Iterator[list[Tensor]]:
     hooks = [
         layer.register_forward_pre_hook(lambda _, inputs: seen.extend(inputs[:1]))
         for layer in model.modules()
-        if isinstance(layer, nn.Linear | Linear)
+        if isinstance(layer, nn.Linear | Linear | NodeLSTM)
     ]
     try:
         yield seen

@@ -44,7 +44,7 @@ def random_walk(adj: Tensor) -> Tensor:
 def propagate(operator: Tensor | Edges, x: Tensor) -> Tensor:
     """[cases or 1, nodes, nodes] applied along the nodes of [cases, nodes, …]."""
     if isinstance(operator, Edges):
-        return operator.spread(operator.strength, x.flatten(2).flatten(0, 1)).view(x.shape)
+        return (operator.operator @ x.flatten(2).flatten(0, 1)).view(x.shape)
     return torch.bmm(operator.expand(len(x), -1, -1), x.flatten(2)).view(x.shape)
 
 

@@ -2,11 +2,11 @@
 
 import torch
 from torch import Tensor
-from torch.nn import functional
 
 from gnnmed.layers.adjacency import identity_like
 from gnnmed.layers.convolutions import Convolution
 from gnnmed.layers.edges import Edges
+from gnnmed.layers.sparse_attention import attend, edge_weights, end_scores
 from gnnmed.layers.weights import Weights
 
 
@@ -26,27 +26,17 @@ class GraphAttention(Convolution):
     def operator(self, adj: Tensor, cases: int) -> Edges:
         return Edges((adj.abs() + identity_like(adj)).expand(cases, -1, -1))
 
-    def _heads(self, x: Tensor, edges: Edges) -> list[tuple[Tensor, Tensor]]:
-        """Each head's unnormalised attention, [edges], and values, [all nodes, width]."""
-        heads = []
-        projected = self.project(x).unflatten(-1, (self.heads, -1))
-        for values, ends in zip(projected.unbind(2), self.ends(x).unbind(1), strict=True):
-            values = values.contiguous()
-            target, source = (end.flatten() for end in (ends @ values.mT).unbind(1))
-            scores = target.index_select(0, edges.target) + source.index_select(0, edges.source)
-            scores = functional.leaky_relu(scores, 0.2)
-            weights = (scores - edges.most(scores.detach()).index_select(0, edges.target)).exp()
-            heads.append((weights * edges.strength if self.weighted else weights, values))
-        return [(weights, values.flatten(0, 1)) for weights, values in heads]
-
     def update(self, gathered: Tensor, operator: Edges) -> Tensor:
-        results = [
-            operator.spread(weights, values) / operator.total(weights)[:, None]
-            for weights, values in self._heads(gathered, operator)
-        ]
-        return torch.cat(results, dim=1).view(*gathered.shape[:2], -1) + self.bias(gathered)
+        values, strength = self.project(gathered), operator.strength if self.weighted else None
+        scores = end_scores(values, self.ends(gathered))
+        result = attend(values.flatten(0, 1), scores, operator.operator, operator.target, strength)
+        return result.view(values.shape) + self.bias(gathered)
 
     def matrix(self, x: Tensor, edges: Edges) -> Tensor:
         """The attention, [cases, heads, target, source]."""
-        weights = torch.stack([edges.matrix(weights) for weights, _ in self._heads(x, edges)], 1)
+        heads, strength = [], edges.strength if self.weighted else 1
+        for scores in end_scores(self.project(x), self.ends(x)):
+            weights, _ = edge_weights(scores, edges.operator, edges.target)
+            heads.append(edges.matrix(weights * strength))
+        weights = torch.stack(heads, dim=1)
         return weights / weights.sum(-1, keepdim=True)

@@ -38,7 +38,8 @@ def by_region(x: Tensor) -> Tensor:
     After a ReLU most of a state's norm is an offset that all nodes and patients share, and which
     would use up the clip. The map is invertible, so nothing is lost.
     """
-    return (x - (1 - x.shape[1] ** -0.25) * x.mean(1, keepdim=True)).flatten(1)
+    nodes = x.shape[1]
+    return (x + x.sum(1, keepdim=True) * ((nodes**-0.25 - 1) / nodes)).flatten(1)
 
 
 class RegionReadout(nn.Module):

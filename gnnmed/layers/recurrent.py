@@ -14,6 +14,7 @@ from torch import Tensor, nn
 
 from gnnmed.layers.activations import tanh
 from gnnmed.layers.convolutions import Convolution
+from gnnmed.layers.lstm import advance, retreat
 
 Convolve = Callable[[int, int], Convolution]
 """Makes a convolution from its numbers of inputs and outputs."""
@@ -70,31 +71,17 @@ class LSTM(Cell):
 
 
 class _Gates(torch.autograd.Function):
-    """An LSTM's arithmetic in few passes: one sigmoid serves all gates, as tanh x = 2σ(2x) − 1."""
-
     @staticmethod
     def forward(
         context: Any, drive: Tensor, fed_back: Tensor, before: Tensor
     ) -> tuple[Tensor, Tensor]:
-        gates = (drive + fed_back).unflatten(-1, (4, -1)).movedim(-2, 0).contiguous()
-        let_in, keep, new, let_out = gates
-        new.mul_(2)
-        gates.sigmoid_()
-        new = 2 * new - 1
-        memory = (keep * before).addcmul_(let_in, new)
-        squashed = tanh(memory)
-        context.save_for_backward(gates, new, before, squashed)
-        return let_out * squashed, memory
+        gates, state = drive + fed_back, torch.empty_like(before)
+        gates.chunk(4, dim=-1)[2].mul_(2)
+        memory, kept = advance(gates, before, state)
+        context.save_for_backward(*kept)
+        return state, memory
 
     @staticmethod
     def backward(context: Any, of_state: Tensor, of_memory: Tensor) -> tuple[Tensor, ...]:
-        gates, new, before, squashed = context.saved_tensors
-        let_in, keep, _, let_out = gates
-        through = torch.ops.aten.tanh_backward(of_state * let_out, squashed).add_(of_memory)
-        slopes = torch.empty_like(gates)
-        pairs = [(through, new), (through, before), (4 * through, let_in), (of_state, squashed)]
-        for part, pair in zip(slopes, pairs, strict=True):
-            torch.mul(*pair, out=part)
-        torch.ops.aten.sigmoid_backward(slopes, gates, grad_input=slopes)
-        slopes = slopes.movedim(0, -2).flatten(-2)
-        return slopes, slopes, through * keep
+        slopes = torch.empty_like(context.saved_tensors[0])
+        return slopes, slopes, retreat(context.saved_tensors, of_state, of_memory, slopes)

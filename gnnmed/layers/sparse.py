@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn import functional
 
 
-class _Rows(NamedTuple):
+class Rows(NamedTuple):
     """A matrix in compressed rows."""
 
     starts: Tensor
@@ -31,8 +31,8 @@ class _Rows(NamedTuple):
 class Operator(NamedTuple):
     """A sparse [nodes, nodes] matrix beside its transpose, which every backward pass needs."""
 
-    rows: _Rows
-    transposed: _Rows
+    rows: Rows
+    transposed: Rows
     order: Tensor
     """Where in `rows` each entry of `transposed` is."""
 
@@ -45,8 +45,8 @@ class Operator(NamedTuple):
         turned = sparse.csr_array((places, matrix.indices, matrix.indptr), matrix.shape).tocsc()
         weights, order = tensor(matrix.data, torch.float32), tensor(turned.data)
         return cls(
-            _Rows(tensor(matrix.indptr), tensor(matrix.indices), weights),
-            _Rows(tensor(turned.indptr), tensor(turned.indices), weights[order]),
+            Rows(tensor(matrix.indptr), tensor(matrix.indices), weights),
+            Rows(tensor(turned.indptr), tensor(turned.indices), weights[order]),
             order,
         )
 

@@ -1,5 +1,6 @@
 """Layers along time: [cases, nodes, steps, inputs] → [cases, nodes, steps, outputs]"""
 
+from functools import lru_cache
 from typing import Any
 
 import torch
@@ -35,27 +36,50 @@ class GatedTimeConv(TimeConv):
         self.outputs = outputs
 
     def update(self, gathered: Tensor, operator: Any) -> Tensor:
-        return gate(*self.project(gathered).chunk(2, dim=-1))
+        return gate(self.project(gathered))
 
 
 class _Windows(torch.autograd.Function):
-    """Each step beside those before it. Autograd would fill a whole tensor for every tap."""
+    """Each step beside those before it. Looking rows up is far faster than copying thin slices."""
 
     @staticmethod
     def forward(context: Any, x: Tensor, kernel: int, stride: int, dilation: int) -> Tensor:
-        steps, reach = x.shape[2], (kernel - 1) * dilation
-        padded = functional.pad(x, (0, 0, reach, 0))
-        offsets = range(0, reach + 1, dilation)
-        context.taps = [slice(at + (steps - 1) % stride, at + steps, stride) for at in offsets]
-        context.shape, context.reach = padded.shape, reach
-        return torch.cat([padded[:, :, tap] for tap in context.taps], dim=-1)
+        cases, nodes, steps, width = context.shape = x.shape
+        ends = range((steps - 1) % stride, steps, stride)
+        taps = range((1 - kernel) * dilation, 1, dilation)
+        enough = 1 << (cases * nodes - 1).bit_length()
+        ahead, context.back = _lookups(enough, ends, taps, x.device)
+        return ahead(x.detach(), width).view(cases, nodes, len(ends), kernel * width)
 
     @staticmethod
     def backward(context: Any, slope: Tensor) -> tuple[Tensor, None, None, None]:
-        total = slope.new_zeros(context.shape)
-        for tap, part in zip(context.taps, slope.chunk(len(context.taps), -1), strict=True):
-            total[:, :, tap].add_(part)
-        return total[:, :, context.reach :], None, None, None
+        return context.back(slope, context.shape[-1]).view(context.shape), None, None, None
+
+
+class _Lookup:
+    """In each of up to `series` series, adds row `sources[i]` of so many to row `targets[i]`."""
+
+    def __init__(
+        self, series: int, sources: Tensor, inputs: int, targets: Tensor, outputs: int
+    ) -> None:
+        each = torch.arange(series, device=sources.device)[:, None]
+        counts = targets.bincount(minlength=outputs)
+        self.rows = (each * inputs + sources[targets.argsort(stable=True)]).int()
+        self.starts = (each * len(sources) + counts.cumsum(0) - counts).int()
+
+    def __call__(self, x: Tensor, width: int) -> Tensor:
+        series = x.shape[0] * x.shape[1]
+        rows, starts = self.rows[:series].view(-1), self.starts[:series].view(-1)
+        return functional.embedding_bag(rows, x.contiguous().view(-1, width), starts, mode="sum")
+
+
+@lru_cache(maxsize=32)
+def _lookups(series: int, ends: range, taps: range, device: torch.device) -> tuple[_Lookup, ...]:
+    """From steps to their places in the windows, and back. Places before the first step get 0."""
+    step = torch.tensor([end + tap for end in ends for tap in taps], device=device)
+    (place,) = (step >= 0).nonzero(as_tuple=True)
+    steps, places = (step[place], ends.stop), (place, len(step))
+    return _Lookup(series, *steps, *places), _Lookup(series, *places, *steps)
 
 
 def strided(x: Tensor, stride: int) -> Tensor:

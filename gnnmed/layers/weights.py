@@ -6,6 +6,8 @@ from collections.abc import Iterable
 import torch
 from torch import Tensor, nn
 
+from gnnmed.layers.products import Linear
+
 
 class Weights(nn.Module):
     """A parameter that gives each case its own view, so that gradients come apart by case."""
@@ -19,12 +21,19 @@ class Weights(nn.Module):
         return self.values.expand(len(cases), *self.values.shape)
 
 
+class ByCase(nn.Module):
+    """The same for the parameters of a linear layer that is not called, as its work is fused."""
+
+    def forward(self, values: Tensor, cases: Tensor) -> Tensor:
+        return values.expand(len(cases), *values.shape)
+
+
 def linear(inputs: int, outputs: int, *, bias: bool = True) -> nn.Linear:
     """An `nn.Linear` that starts orthogonal and unbiased, and so passes its input on undistorted.
 
     A private study takes few steps, which leaves none to spare for recovering from a poor start.
     """
-    layer = nn.Linear(inputs, outputs, bias=bias)
+    layer = Linear(inputs, outputs, bias=bias)
     nn.init.orthogonal_(layer.weight, gain=max(1.0, outputs / inputs) ** 0.5)
     if bias:
         nn.init.zeros_(layer.bias)

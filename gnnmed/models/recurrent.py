@@ -1,6 +1,5 @@
 """Recurrent models over graphs in time. Each node's last state and its mean state are read out."""
 
-from collections.abc import Iterator
 from functools import partial
 
 from pydantic import Field
@@ -8,6 +7,7 @@ from torch import Tensor
 
 from gnnmed.graphs.base import Layout
 from gnnmed.layers.convolutions import ChebConv, Convolution, DiffusionConv, GCNConv
+from gnnmed.layers.lstm import NodeLSTM
 from gnnmed.layers.readout import RegionReadout
 from gnnmed.layers.recurrent import GRU, LSTM, Cell, Convolve
 from gnnmed.layers.weights import linear
@@ -16,20 +16,9 @@ from gnnmed.models.stacked import Deep, OpeningModel, Temporal
 from gnnmed.pyg import Data
 
 
-class StepwiseModel(OpeningModel):
+class RecurrentModel(OpeningModel):
     """Everything is done a step at a time, which keeps it in the processor's cache."""
 
-    def prepare(self, graphs: Data) -> Data:
-        graphs = super().prepare(graphs)
-        graphs.x = graphs.x.movedim(2, 0).contiguous().movedim(0, 2)  # Each step lies together.
-        del graphs.adj
-        return graphs
-
-    def steps(self, graphs: Data) -> Iterator[Tensor]:
-        return (self.first(x, graphs.operator, gathered=True) for x in graphs.x.unbind(2))
-
-
-class RecurrentModel(StepwiseModel):
     def __init__(
         self, options: Deep, layout: Layout, outputs: int, cell: type[Cell], convolve: Convolve
     ) -> None:
@@ -37,8 +26,15 @@ class RecurrentModel(StepwiseModel):
         self.cell = cell(convolve, options.hidden)
         self.readout = RegionReadout(layout.shape[0], 2 * options.hidden, outputs)
 
+    def prepare(self, graphs: Data) -> Data:
+        graphs = super().prepare(graphs)
+        graphs.x = graphs.x.movedim(2, 0).contiguous().movedim(0, 2)  # Each step lies together.
+        del graphs.adj
+        return graphs
+
     def forward(self, graphs: Data) -> Tensor:
-        return self.readout(self.dropout(self.cell(self.steps(graphs), graphs.operator)))
+        drives = (self.first(x, graphs.operator, gathered=True) for x in graphs.x.unbind(2))
+        return self.readout(self.dropout(self.cell(drives, graphs.operator)))
 
 
 @architectures.register
@@ -76,13 +72,20 @@ class GCNLSTM(Temporal):
         return GCNLSTMModel(self, layout, outputs)
 
 
-class GCNLSTMModel(StepwiseModel):
+class GCNLSTMModel(OpeningModel):
     def __init__(self, options: GCNLSTM, layout: Layout, outputs: int) -> None:
         width = options.hidden
         super().__init__(options, layout, GCNConv(layout.features, width))
         self.drive, self.cell = linear(width, LSTM.gates * width), LSTM(Convolution, width)
+        self.run = NodeLSTM()
         self.readout = RegionReadout(layout.shape[0], 2 * width, outputs)
 
+    def prepare(self, graphs: Data) -> Data:
+        graphs = super().prepare(graphs)
+        graphs.x = graphs.x.transpose(1, 2).contiguous()  # Each step lies together.
+        del graphs.adj
+        return graphs
+
     def forward(self, graphs: Data) -> Tensor:
-        drives = (self.drive(self.dropout(x.relu())) for x in self.steps(graphs))
-        return self.readout(self.cell(drives, None))
+        x = self.dropout(self.opening(graphs).relu())
+        return self.readout(self.run(x, self.drive, self.cell.gate.project))

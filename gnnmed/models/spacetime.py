@@ -68,7 +68,7 @@ class SpaceTimeModel(Model):
         x = graphs.x
         for depth, block in enumerate(self.blocks):
             x = self.dropout(block(block.gather(x) if depth else x, graphs.adj))
-        return self.readout(x.mean(2))
+        return self.readout(x.sum(2) / x.shape[2])
 
 
 class Sandwich(Block):

@@ -10,6 +10,7 @@ from torch.nn import functional
 
 from gnnmed.graphs.base import Layout
 from gnnmed.layers.pooling import AttentionPooling, by_case
+from gnnmed.layers.products import Linear
 from gnnmed.layers.sparse import operator
 from gnnmed.layers.sparse_attention import SparseAttention
 from gnnmed.models.base import Architecture, Model
@@ -92,7 +93,7 @@ class SparseGCN(SparseModel):
         super().__init__(layout, widths[-1], outputs)
         self.dropout = nn.Dropout(dropout)
         pairs = itertools.pairwise([layout.features, *widths])
-        self.layers = nn.ModuleList(nn.Linear(self.copies * a, b) for a, b in pairs)
+        self.layers = nn.ModuleList(Linear(self.copies * a, b) for a, b in pairs)
 
     def prepare(self, graphs: Data) -> Data:
         graphs.x = with_operator(graphs, loops=True, symmetric=True).operator @ graphs.x
@@ -120,8 +121,7 @@ class SparseSAGE(SparseGCN):
         return graphs
 
     def convolve(self, layer: Any, x: Tensor, graphs: Data) -> Tensor:
-        own, near = layer.weight.chunk(2, dim=1)
-        return functional.linear(x, own, layer.bias).addmm_(graphs.operator @ x, near.T)
+        return layer(torch.cat([x, graphs.operator @ x], dim=1))
 
 
 class SparseGAT(SparseModel):

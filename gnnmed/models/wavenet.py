@@ -5,7 +5,7 @@ from pydantic import Field
 from torch import Tensor, nn
 
 from gnnmed.graphs.base import Layout
-from gnnmed.layers.activations import gate, tanh
+from gnnmed.layers.activations import tanh
 from gnnmed.layers.adjacency import powers, random_walk
 from gnnmed.layers.convolutions import layer_norm
 from gnnmed.layers.learned import AdaptiveAdjacency
@@ -60,7 +60,7 @@ class GraphWaveNetModel(Model):
         ways = [*graphs.adj.unbind(1), self.adjacency(x) * self.edges]
         for depth, (time, skip) in enumerate(zip(self.time, self.skips, strict=True)):
             content, opening = time(x).chunk(2, dim=-1)
-            gated = gate(tanh(content), opening)
+            gated = tanh(content) * opening.contiguous().sigmoid()
             skipped.append(skip(gated))
             if depth < len(self.space):
                 walks = [term for way in ways for term in powers(way, gated, self.hops)]

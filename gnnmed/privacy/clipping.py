@@ -29,28 +29,32 @@ Vectors = Sequence[Tensor | Outer]
 
 def _norms(piece: Tensor | Outer) -> Tensor:
     if isinstance(piece, Outer):
-        return _norms(piece.left) * _norms(piece.right)
-    rows = piece.reshape(len(piece), -1)
-    if rows.shape[1] > _RUN:
-        runs = [torch.linalg.vector_norm(run, dim=1) for run in rows.split(_RUN, dim=1)]
-        rows = torch.stack(runs, dim=1)
-    return torch.linalg.vector_norm(rows, dim=1).double() + _UNDERFLOW
+        left, right = torch.stack([_norms(rows) for rows in piece]).double().add_(_UNDERFLOW)
+        return left * right
+    if piece.shape[1] > _RUN:
+        piece = torch.stack([_norms(run) for run in piece.split(_RUN, dim=1)], dim=1)
+    return torch.linalg.vector_norm(piece, dim=1)
 
 
-def _weighted_sum(piece: Tensor | Outer, weights: Tensor, kept: Tensor | slice) -> Tensor:
+def _weighted_sum(piece: Tensor | Outer, weights: Tensor) -> Tensor:
     if isinstance(piece, Outer):
-        left = piece.left[kept] * weights[kept, None].to(piece.left.dtype)
-        return (left.T @ piece.right[kept]).flatten()
-    return weights[kept].to(piece.dtype) @ piece.reshape(len(piece), -1)[kept]
+        return torch.mm(piece.left.T * weights.to(piece.left.dtype), piece.right).view(1, -1)
+    return torch.mm(weights.to(piece.dtype), piece)
 
 
 @torch.no_grad()
 def clipped_sum(vectors: Vectors, *, clip: float, patients: int) -> tuple[Tensor, Tensor]:
     """The float64 sum of the clipped vectors, and which patients' were finite and so counted."""
-    norms = torch.linalg.vector_norm(torch.stack([_norms(piece) for piece in vectors]), dim=0)
+    pieces = [p if isinstance(p, Outer) else p.reshape(p.shape[0], -1) for p in vectors]
+    each = torch.stack([_norms(piece) for piece in pieces], dim=1).double().add_(_UNDERFLOW)
+    norms = torch.linalg.vector_norm(each, dim=1)
     if norms.shape != (patients,):
         raise ValueError(f"{len(norms)} vectors for {patients} patients")
-    finite = norms.isfinite()
-    weights = (clip * _MARGIN / norms).clamp(max=1)
-    kept = slice(None) if finite.all() else finite
-    return torch.cat([_weighted_sum(piece, weights, kept) for piece in vectors]).double(), finite
+    finite = norms < torch.inf
+    if not finite.all():
+        norms = norms[finite]
+        pieces = [
+            Outer(*(r[finite] for r in p)) if isinstance(p, Outer) else p[finite] for p in pieces
+        ]
+    weights = (clip * _MARGIN / norms).clamp_(max=1)[None]
+    return torch.cat([_weighted_sum(piece, weights) for piece in pieces], dim=1)[0].double(), finite

@@ -120,9 +120,7 @@ def test_the_listing_is_of_the_registered_models():
 
 
 def test_the_listing_imports_no_torch():
-    code = (
-        "import sys, gnnmed.terminal.catalogue as c; c.models(); exit('torch' in sys.modules)"
-    )
+    code = "import sys, gnnmed.terminal.catalogue as c; c.models(); exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], capture_output=True).returncode == 0
 
 

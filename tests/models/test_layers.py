@@ -12,11 +12,13 @@ from torch_geometric.data import Data
 from torch_geometric.utils import dense_to_sparse
 
 from gnnmed.graphs.base import Layout
-from gnnmed.layers import coarsening, convolutions, readout
+from gnnmed.layers import coarsening, convolutions, products, readout
+from gnnmed.layers.activations import gate
 from gnnmed.layers.adjacency import propagate
 from gnnmed.layers.attention import GraphAttention
 from gnnmed.layers.edges import Edges, compressed
 from gnnmed.layers.learned import AdaptiveAdjacency, FeatureAdjacency
+from gnnmed.layers.lstm import NodeLSTM
 from gnnmed.layers.recurrent import GRU, LSTM
 from gnnmed.layers.temporal import AxisAttention, GatedTimeConv, TimeConv
 from gnnmed.models.base import architectures
@@ -113,6 +115,16 @@ def test_weighted_attention_is_in_proportion_to_the_edges(graph):
     assert_close(run(layer, graph.x, graph.adj), expected)
 
 
+def test_weighted_attention_has_a_gradient_for_every_edge(graph):
+    layer, present = GraphAttention(INPUTS, WIDTH, 2, weighted=True).double(), graph.adj != 0
+    nn.init.normal_(layer.ends.values)
+    x, weights = (each.double().requires_grad_() for each in (graph.x, graph.adj[present]))
+    empty = torch.zeros(NODES, NODES).double()
+    assert torch.autograd.gradcheck(
+        lambda x, weights: run(layer, x, empty.masked_scatter(present, weights)), (x, weights)
+    )
+
+
 def test_attention_survives_huge_scores(graph):
     assert run(GraphAttention(INPUTS, WIDTH, 2), 1e6 * graph.x, graph.adj).isfinite().all()
 
@@ -207,7 +219,9 @@ def test_top_k_loss():
     assert float(loss) == pytest.approx(-math.log(0.9 * 0.8 * 0.6) / 3)
 
 
-@pytest.mark.parametrize(("stride", "dilation", "steps"), [(1, 1, 6), (2, 1, 7), (2, 3, 8)])
+@pytest.mark.parametrize(
+    ("stride", "dilation", "steps"), [(1, 1, 6), (2, 1, 7), (2, 3, 8), (3, 4, 2)]
+)
 def test_convolution_in_time_with_its_gradient(stride, dilation, steps):
     layer = TimeConv(INPUTS, WIDTH, 3, stride=stride, dilation=dilation)
     x = torch.randn(1, NODES, steps, INPUTS, requires_grad=True)
@@ -216,6 +230,28 @@ def test_convolution_in_time_with_its_gradient(stride, dilation, steps):
     found, expected = layer(x)[0], every.mT.flip(1)[:, ::stride].flip(1)
     assert_close(found, expected)
     assert_close(*(torch.autograd.grad(y.square().sum(), x)[0] for y in (found, expected)), **CLOSE)
+
+
+def test_gate_with_its_gradient():
+    x = torch.randn(2, 3, 8, requires_grad=True)
+    found, expected = gate(x), functional.glu(x)
+    assert_close(found, expected)
+    assert_close(*(torch.autograd.grad(y.square().sum(), x)[0] for y in (found, expected)))
+
+
+@pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="torch has no oneDNN here.")
+@pytest.mark.parametrize("shape", [(8, 5, 3), (37, 5, 3), (1001, 3), (1, 4, 6, 3)])
+@pytest.mark.parametrize("bias", [True, False])
+def test_large_products_are_those_of_a_linear_layer(shape, bias, monkeypatch):
+    monkeypatch.setattr(products, "_WIDE", True)
+    monkeypatch.setattr(products, "_LEAST_WORK", 0)
+    layer, x = products.Linear(3, 4, bias), torch.randn(shape, requires_grad=True)
+    found, expected = layer(x), functional.linear(x, layer.weight, layer.bias)
+    assert_close(found, expected)
+    slope, inputs = torch.randn_like(found), [x, *layer.parameters()]
+    assert_close(*(torch.autograd.grad(y, inputs, slope) for y in (found, expected)), **CLOSE)
+    with torch.no_grad():
+        assert_close(layer(x), expected)
 
 
 def test_gated_convolution():
@@ -234,6 +270,19 @@ def test_lstm_is_pytorchs_when_the_graph_is_ignored():
     expected = torch.cat([states[:, -1], states.mean(1)], dim=1)
     assert_close(found, expected)
     assert_close(*(torch.autograd.grad(y.square().sum(), x)[0] for y in (found, expected)), **CLOSE)
+
+
+def test_the_fused_lstm_is_pytorchs():
+    theirs, drive, feedback = nn.LSTM(INPUTS, 2), nn.Linear(INPUTS, 8), nn.Linear(2, 8)
+    drive.weight, feedback.weight, drive.bias, feedback.bias = theirs.parameters()
+    x = torch.randn(2, 5, NODES, INPUTS, requires_grad=True)
+    states = torch.stack([theirs(case)[0] for case in x])
+    found, expected = NodeLSTM()(x, drive, feedback), torch.cat([states[:, -1], states.mean(1)], -1)
+    assert_close(found, expected)
+    inputs = [x, *theirs.parameters()]
+    assert_close(
+        *(torch.autograd.grad(y.square().sum(), inputs) for y in (found, expected)), **CLOSE
+    )
 
 
 def test_graph_gru(graph):
