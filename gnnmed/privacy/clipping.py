@@ -12,6 +12,9 @@ _MARGIN = 1 - 1e-3
 """Vectors are clipped a little short, to leave room for rounding in float32."""
 _UNDERFLOW = 1e-18
 """More than a float32 norm can lose when the squares of tiny values round to zero."""
+_VAST = 1e15
+"""A norm that counts as infinite. Far above it, scaled values would be so near to zero that float32
+could round them up to double."""
 _RUN = 1 << 16
 """The most squares added at once: a longer sum in float32 can lose more than the margin."""
 
@@ -50,7 +53,7 @@ def clipped_sum(vectors: Vectors, *, clip: float, patients: int) -> tuple[Tensor
     norms = torch.linalg.vector_norm(each, dim=1)
     if norms.shape != (patients,):
         raise ValueError(f"{len(norms)} vectors for {patients} patients")
-    finite = norms < torch.inf
+    finite = norms < _VAST
     if not finite.all():
         norms = norms[finite]
         pieces = [
