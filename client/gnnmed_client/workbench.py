@@ -46,12 +46,16 @@ class _Shelf:
     _used: ClassVar[Counter[int]] = Counter()
 
     def __init__(self, limit: int) -> None:
-        self.chunks: dict[Group, Chunk] = {}
+        self._chunks: dict[tuple[Patient, int], Chunk] = {}
+        """By a group's first patient and its length, which are quicker to hash than all of it."""
         self._limit, self._held = limit, 0
+
+    def get(self, group: Group) -> Chunk | None:
+        return self._chunks.get((group[0], len(group)))
 
     def offer(self, group: Group, chunk: Chunk) -> None:
         if self._used[self._limit] + (size := chunk.nbytes) <= self._limit:
-            self.chunks[group] = chunk
+            self._chunks[group[0], len(group)] = chunk
             self._held += size
             self._used[self._limit] += size
 
@@ -134,10 +138,10 @@ class Workbench:
         ]
 
     def _chunk(self, group: Group, prepared: bool, device: torch.device) -> Chunk:
-        kept = self._prepared.chunks.get(group)
+        kept = self._prepared.get(group)
         if prepared and kept and kept.owner.device.type == device.type:
             return kept
-        if (built := self._built.chunks.get(group)) is None:
+        if (built := self._built.get(group)) is None:
             with nullcontext() if device == _CPU else _CPU:
                 built = load_chunk(group, dense=self._network.layout.dense)
             self._built.offer(group, built)

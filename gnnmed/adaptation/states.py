@@ -4,13 +4,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from torch import Tensor, nn
-from torch_geometric.nn import Linear
-from torch_geometric.utils import scatter
 
 from gnnmed.adaptation.summaries import sketch
 from gnnmed.graphs.base import Layout
 from gnnmed.layers.lstm import NodeLSTM
-from gnnmed.pyg import Data
+from gnnmed.pyg import Data, Linear, scatter
 
 
 @contextmanager

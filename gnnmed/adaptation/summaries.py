@@ -9,10 +9,9 @@ import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
-from torch_geometric.utils import scatter
 
 from gnnmed.graphs.base import Layout
-from gnnmed.pyg import Data
+from gnnmed.pyg import Data, scatter
 from gnnmed.tasks.base import Task
 from gnnmed.tasks.classes import Classes
 

@@ -2,10 +2,9 @@
 
 import torch
 from torch import Tensor
-from torch_geometric.explain import Explainer, GNNExplainer
-from torch_geometric.nn import MessagePassing
 
 from gnnmed.explanations.probe import Attribution, Probe, gradient_of, matrix_blocks
+from gnnmed.pyg import Explainer, GNNExplainer, MessagePassing
 
 _SPARSITY = {"edge_reduction": "mean", "edge_size": 3.0, "node_feat_size": 0.2}
 _ENTROPY = {"edge_ent": 0.01, "node_feat_ent": 0.01}

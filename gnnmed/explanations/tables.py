@@ -42,7 +42,7 @@ def explain(
         raise InputError(f"edges is how many to list, so it cannot be {edges}.")
     if method == "attention" and not attention_layers(network):
         raise InputError(NO_ATTENTION)
-    tables: list[list[pd.DataFrame]] = [[], [], []]
+    tables: list[list[dict[str, Any]]] = [[], [], []]
     for own in each_site(network.eval(), patients):
         for patient in progress(own, "Explaining"):
             chunk = load_chunk([patient], dense=network.layout.dense)
@@ -52,8 +52,21 @@ def explain(
                 found = _attribute(network, case, method)
                 rows = _regions(network, case, found), _edges(network, found, edges)
                 for table, own_rows in zip(tables, (*rows, _features(network, found)), strict=True):
-                    table += [pd.DataFrame(whose | own_rows)] if own_rows else []
-    return Explanations(*(pd.concat(t, ignore_index=True) if t else pd.DataFrame() for t in tables))
+                    table += [whose | own_rows] if own_rows else []
+    return Explanations(*map(_joined, tables))
+
+
+def _joined(cases: list[dict[str, Any]]) -> pd.DataFrame:
+    """Each case gives a column either a value for each of its rows, or one for all of them."""
+    rows = [len(case["attribution"]) for case in cases]
+    columns = {}
+    for name in max(cases, key=len, default={}):
+        values: list[Any] = [case.get(name) for case in cases]
+        if np.ndim(values[0]):
+            columns[name] = np.concatenate(values)
+        else:
+            columns[name] = pd.Series(values).repeat(rows).array
+    return pd.DataFrame(columns)
 
 
 def _attribute(network: Network, case: Data, method: Method) -> Attribution:
@@ -72,7 +85,7 @@ def _regions(network: Network, case: Data, found: Attribution) -> dict[str, Any]
     values, layout = found.regions.flatten().numpy(), network.layout
     columns: dict[str, Any] = {"node": np.arange(len(values)) + 1}
     if layout.dense:
-        columns["name"] = node_names(layout)
+        columns["name"] = np.array(node_names(layout), object)
     positions = layout.positions if layout.dense else case.get("pos")
     if positions is not None:
         columns |= dict(zip("xyz", positions.T.double().numpy().round(2), strict=False))
@@ -82,14 +95,14 @@ def _regions(network: Network, case: Data, found: Attribution) -> dict[str, Any]
 def _edges(network: Network, found: Attribution, most: int) -> dict[str, Any]:
     if found.edges is None:
         return {}
-    values, names = found.edges[0].triu(1).flatten(), node_names(network.layout)
+    values, names = found.edges[0].triu(1).flatten(), np.array(node_names(network.layout), object)
     top = values.abs().topk(min(most, int(values.count_nonzero()))).indices
     one, other = np.divmod(top.numpy(), len(names))
     columns = {
         "node_a": one + 1,
         "node_b": other + 1,
-        "name_a": [names[at] for at in one],
-        "name_b": [names[at] for at in other],
+        "name_a": names[one],
+        "name_b": names[other],
         "attribution": values[top].numpy(),
     }
     return columns if len(top) else {}
@@ -99,4 +112,4 @@ def _features(network: Network, found: Attribution) -> dict[str, Any]:
     names = network.layout.feature_names
     if found.features is None or len(names) != network.layout.features:
         return {}
-    return {"feature": list(names), "attribution": found.features[0].sum(0).numpy()}
+    return {"feature": np.array(names, object), "attribution": found.features[0].sum(0).numpy()}

@@ -9,11 +9,10 @@ from pydantic import JsonValue
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 from torch.nn.parameter import is_lazy
-from torch_geometric.utils import dense_to_sparse, scatter
 
 from gnnmed.graphs.base import Layout
 from gnnmed.models.base import Architecture, Model
-from gnnmed.pyg import Batch, Data
+from gnnmed.pyg import Batch, Data, dense_to_sparse, scatter
 from gnnmed.tasks.base import Task
 
 

@@ -5,8 +5,8 @@ from dataclasses import replace
 
 import torch
 from torch import Tensor
-from torch_geometric.utils import scatter
 
+from gnnmed.pyg import scatter
 from gnnmed.readers.cells import NOT_AVAILABLE, fold
 from gnnmed.records.record import Record
 

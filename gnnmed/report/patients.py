@@ -68,7 +68,9 @@ def explanation_files(
     for name, table in found._asdict().items():
         if len(table):
             yield f"{name}.csv", csv_text(table)
-    drawn = [_drawn(model, found, patient) for patient in patients[:_MOST_DRAWN]]
+    ids = [patient.id for patient in patients[:_MOST_DRAWN]]
+    few = Explanations(*(rows[rows["patient"].isin(ids)] if len(rows) else rows for rows in found))
+    drawn = [_drawn(model, few, patient) for patient in patients[:_MOST_DRAWN]]
     values = {"method": METHODS[method], "patients": len(patients), "drawn": drawn}
     yield "explanations.html", render("explanations.html", study=model.study, **values)
 

@@ -9,4 +9,6 @@ def _inert(value: object) -> object:
 
 
 def csv_text(frame: pd.DataFrame) -> str:
-    return frame.map(_inert).rename(columns=_inert).to_csv(index=False, lineterminator="\n")
+    texts = frame.select_dtypes(exclude=["number", "bool"])
+    inert = frame.assign(**{name: texts[name].map(_inert) for name in texts})
+    return inert.rename(columns=_inert).to_csv(index=False, lineterminator="\n")

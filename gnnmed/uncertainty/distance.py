@@ -2,10 +2,9 @@
 
 import torch
 from torch import Tensor
-from torch_geometric.utils import scatter
 
 from gnnmed.network import Network
-from gnnmed.pyg import Data
+from gnnmed.pyg import Data, scatter
 
 
 def distance(network: Network, graphs: Data) -> Tensor:

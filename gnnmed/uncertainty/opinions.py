@@ -10,10 +10,9 @@ from contextlib import contextmanager
 
 import torch
 from torch import Tensor, nn
-from torch_geometric.utils import scatter
 
 from gnnmed.network import Network
-from gnnmed.pyg import Data
+from gnnmed.pyg import Data, scatter
 
 
 def opinions(network: Network, graphs: Data, outputs: Tensor) -> list[Tensor]:
