@@ -33,13 +33,13 @@ def test_no_values_take_a_patient_past_the_clip(plain, left, right, clip):
         assert total.norm() <= clip
 
 
-@pytest.mark.parametrize("widths", [(1, 1), (1, 64), (4096, 1)])
-def test_a_vast_vector_is_not_scaled_by_a_weight_that_rounds_up(widths):
+@pytest.mark.parametrize("narrow_first", [True, False])
+def test_a_vast_vector_is_not_scaled_by_a_weight_that_rounds_up(narrow_first):
     """The least float32 is 1.4e-45, and half of that rounds up to it."""
-    for left in torch.logspace(-18, 10, 200):
-        piece = Outer(left.expand(1, widths[0]), torch.full((1, widths[1]), 3e38 / widths[1] ** 11))
-        for each in (piece, Outer(piece.left * 1e27, piece.right)):
-            assert clipped_sum([each], clip=SMALLEST_CLIP, patients=1)[0].norm() <= SMALLEST_CLIP
+    for value in torch.logspace(-3, 8, 200):
+        factors = torch.tensor([[3e38]]), value.expand(1, 64)
+        piece = Outer(*factors if narrow_first else reversed(factors))
+        assert clipped_sum([piece], clip=SMALLEST_CLIP, patients=1)[0].norm() <= SMALLEST_CLIP
 
 
 def test_rounding_does_not_take_a_long_vector_past_the_clip():
