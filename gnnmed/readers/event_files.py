@@ -7,9 +7,9 @@ from typing import Any
 
 from gnnmed.errors import InputError
 from gnnmed.extras import require
-from gnnmed.readers.arrays import read_lines
 from gnnmed.readers.damage import damage_reported
 from gnnmed.readers.events import Event
+from gnnmed.readers.lines import read_lines
 from gnnmed.readers.tables import read_table
 from gnnmed.records.notes import note
 

@@ -7,7 +7,7 @@ import pytest
 import scipy.io
 
 from gnnmed.errors import InputError
-from gnnmed.readers import arrays
+from gnnmed.readers import lines
 from gnnmed.readers.arrays import read_matrix
 from support import real_data
 
@@ -37,6 +37,7 @@ SAVED = {
     "pandas, no index": (FRAME.to_csv(index=False), ("0", "1", "2")),
     "named": (NAMED.to_csv(sep="\t"), ("a", "b b", "c")),
     "r": (NAMED.to_csv(index_label=False), ("a", "b b", "c")),
+    "remarks": (NAMED.assign(note="seen, fine").to_csv(sep="\t", index=False), ("a", "b b", "c")),
     "row names": (NAMED.set_axis(list("wxyz")).to_csv(), ("a", "b b", "c")),
 }
 
@@ -108,6 +109,8 @@ def test_nothing_is_unpickled(tmp_path):
         (CLEAN.replace("8.5", "[8.5]"), r'line 3, column 2: "\[8.5\]" is not a number'),
         (CLEAN.replace("8.5", "true"), 'line 3, column 2: "true" is not a number'),
         (CLEAN + "1 2\n3 4 5 6", "line 1: The line has 3 values"),
+        ("a b c\n#DIV/0! 1 n/a\n" + CLEAN, 'line 2, column 1: "#DIV/0!" is not a number'),
+        ("a,b,c\nabout 1,2.5,\n" + COMMAS, 'line 2, column 1: "about 1" is not a number'),
         ("a b c\n", "no rows of numbers"),
         ("", "no rows of numbers"),
     ],
@@ -119,7 +122,7 @@ def test_faults_are_placed(text, message, tmp_path):
 
 
 def test_the_limit_holds_after_unzipping(tmp_path, monkeypatch):
-    monkeypatch.setattr(arrays, "MOST_BYTES", 1000)
+    monkeypatch.setattr(lines, "MOST_BYTES", 1000)
     (tmp_path / "m.txt.gz").write_bytes(gzip.compress(CLEAN.encode() * 100))
     with pytest.raises(InputError, match="limit"):
         read_matrix(tmp_path / "m.txt.gz")

@@ -6,10 +6,11 @@ from pathlib import Path
 import numpy as np
 
 from gnnmed.errors import InputError
-from gnnmed.readers.arrays import read_lines, read_matrix
+from gnnmed.readers.arrays import read_matrix
 from gnnmed.readers.damage import COPY_AGAIN
 from gnnmed.readers.event_files import clock_seconds
 from gnnmed.readers.events import Event
+from gnnmed.readers.lines import read_lines
 from gnnmed.readers.recordings.base import MOST_SECONDS, Recording, RecordingReading, Samples
 
 _HEART_RATE = 4.0
