@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 import torch
 from torch import Tensor, nn
 
-from gnnmed.adaptation.site import Site
+from gnnmed.adaptation.site import SiteLayer
 from gnnmed.chunks import Chunk, groups, load_chunk
 from gnnmed.clusters import sample_clusters
 from gnnmed.layers.products import Linear
@@ -42,7 +42,7 @@ class Network(nn.Module):
         self.model = Ensemble(members, bagged=bagged) if size > 1 else members[0]
         pretraining = study.pretraining
         self.pretext = pretraining.build(self.layout, self.model) if pretraining else None
-        self.site = Site(study, self.model)
+        self.site = SiteLayer(study, self.model)
         shape = (self.layout.nodes or 1, self.layout.features)
         self.register_buffer("centre", torch.zeros(shape))
         self.register_buffer("spread", torch.ones(shape))

@@ -19,9 +19,9 @@ from torch.nn import functional
 from gnnmed.adaptation.figures import Correction, Memory, read_figure, trust
 from gnnmed.adaptation.options import has_inner_states
 from gnnmed.adaptation.states import graph_means, node_states, squashed
-from gnnmed.adaptation.summaries import signs
 from gnnmed.models.base import Model
 from gnnmed.pyg import Data
+from gnnmed.sketches import signs
 
 if TYPE_CHECKING:
     from gnnmed.study import Study

@@ -14,7 +14,8 @@ from torch import Tensor
 from torch.nn import functional
 
 from gnnmed.adaptation.figures import ANCHOR, REST
-from gnnmed.adaptation.summaries import class_shares, label_width, sketch
+from gnnmed.adaptation.summaries import class_shares, label_width
+from gnnmed.sketches import sketch
 from gnnmed.tasks.base import Task
 from gnnmed.tasks.classes import Classes
 

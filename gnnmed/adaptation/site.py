@@ -30,7 +30,7 @@ _PARTS = ("shift", "scale", "offset", "gap")
 Forward = Callable[[], tuple[Tensor, Tensor | float]]
 
 
-class Site(nn.Module):
+class SiteLayer(nn.Module):
     shift: Tensor | None
     scale: Tensor | None
     offset: Tensor | None

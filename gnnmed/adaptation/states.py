@@ -5,10 +5,10 @@ from contextlib import contextmanager
 
 from torch import Tensor, nn
 
-from gnnmed.adaptation.summaries import sketch
 from gnnmed.graphs.base import Layout
 from gnnmed.layers.lstm import NodeLSTM
 from gnnmed.pyg import Data, Linear, scatter
+from gnnmed.sketches import sketch
 
 
 @contextmanager

@@ -9,10 +9,8 @@ touch each other. The score and the sketch, which is a fixed random projection, 
 import math
 from typing import Literal
 
-import torch
 from pydantic import Field
 from torch import Tensor, nn
-from torch.nn import functional
 
 from gnnmed.errors import nearest
 from gnnmed.graphs.base import Layout
@@ -30,6 +28,7 @@ from gnnmed.models.base import Architecture, Model, architectures
 from gnnmed.models.linear import Linear
 from gnnmed.pyg import Data
 from gnnmed.sections.training import Recipe
+from gnnmed.sketches import sketch
 
 MOST_GROUPS = 256
 _SKETCH = 128
@@ -115,16 +114,12 @@ class Filter(nn.ModuleList):
 
 
 class PopulationModel(Model):
-    signs: Tensor
-
     def __init__(self, options: Population, layout: Layout, outputs: int) -> None:
         super().__init__()
         self.options = options
         self.phenotypes = Phenotypes(layout.variables, options.linked(layout), options.bands)
         described, encoded = self.set_up(layout)
         self.bank = Bank(self.phenotypes.cells, described, local=options.local(layout))
-        signs = torch.randint(2, (encoded,), generator=torch.Generator().manual_seed(0)) * 2.0 - 1
-        self.register_buffer("signs", signs, persistent=False)
         self.score = nn.Linear(encoded, outputs, bias=False)
         widths = [min(encoded, _SKETCH) + outputs]
         self.filters = nn.ModuleList()
@@ -167,20 +162,18 @@ class PopulationModel(Model):
         affinity = self.affinity(Pair(graphs.phenotypes, self.bank.nodes.phenotypes))
         return Pair(affinity.cases * graphs.ties, affinity.bank * graphs.among[0])
 
-    def _sketch(self, x: Tensor) -> Tensor:
-        if x.shape[1] <= _SKETCH:
-            return x
-        padded = functional.pad(x * self.signs, (0, -x.shape[1] % _SKETCH))
-        return padded.unflatten(1, (-1, _SKETCH)).sum(1)
-
     def forward(self, graphs: Data) -> Tensor:
         x, edges = self.encode(Pair(graphs.x, self.bank.nodes.x)), self.edges(graphs)
         score = x.through(self.score)
-        states = [side_by_side([x.map(self._sketch), score.map(lambda rows: rows * _SCORE)])]
+        states = [side_by_side([x.map(_shortened), score.map(lambda rows: rows * _SCORE)])]
         for layer in self.filters:
             states.append(layer(states[-1], edges))
         gathered = chebyshev(side_by_side(states), edges, self.options.order).cases
         return score.cases + self.correct(gathered * _CORRECTION)
+
+
+def _shortened(x: Tensor) -> Tensor:
+    return sketch(x, _SKETCH) if x.shape[1] > _SKETCH else x
 
 
 @architectures.register

@@ -12,6 +12,7 @@ from gnnmed.chunks import load_chunk
 from gnnmed.errors import InputError
 from gnnmed.patients import Patient
 from gnnmed.records.partition import Partition
+from gnnmed.sketches import sketch
 
 Sites = NDArray[np.int64]
 
@@ -37,7 +38,7 @@ def partition(patients: Sequence[Patient], options: Partition, *, dense: bool) -
         case "label":
             sites = _dirichlet(_strata([graph.y for graph in graphs]), options, random)
         case "feature":
-            sketches = [_sketch(graph.x.mean(0), options.seed) for graph in graphs]
+            sketches = [sketch(graph.x.mean(0).flatten().double(), _SKETCH) for graph in graphs]
             blur = options.alpha * random.normal(size=len(patients))
             sites = _in_order(_main_axis(torch.stack(sketches)) + blur, options.sites)
     for empty in np.setdiff1d(np.arange(options.sites), sites):
@@ -65,14 +66,6 @@ def _strata(labels: list[Tensor]) -> NDArray:
     means = torch.stack([y.double().mean(0).flatten() for y in labels]).nan_to_num(0)
     kinds, strata = means.unique(dim=0, return_inverse=True)
     return strata.numpy() if len(kinds) <= _MOST_STRATA else _in_order(_main_axis(means), 4)
-
-
-def _sketch(x: Tensor, seed: int) -> Tensor:
-    """A few signed sums of the features, which keep distances roughly as they were."""
-    generator = torch.Generator().manual_seed(seed)
-    slots = torch.randint(2 * _SKETCH, (x.numel(),), generator=generator)
-    sums = slots.bincount(x.flatten().double(), 2 * _SKETCH)
-    return sums[:_SKETCH] - sums[_SKETCH:]
 
 
 def _main_axis(rows: Tensor) -> NDArray:
