@@ -20,6 +20,8 @@ class Entry:
     doubts: dict[str, InputError] = field(default_factory=dict)
     tag: str = ""
     """What tells its table from the cohort's other tables."""
+    joined: dict[str, tuple[Path, int]] = field(default_factory=dict)
+    """The table and row of each cell that a join gave it."""
 
     def error(self, rule: str, mend: str = "") -> InputError:
         place = f"row {self.row}" if self.row else ""
@@ -99,12 +101,17 @@ class Join(Saved):
         if problems:
             raise InputErrors(problems)
         empty = Row(0, dict.fromkeys(table.columns, ""))
-        return [_joined(entry, row or empty) for entry, row in zip(entries, matched, strict=True)]
+        pairs = zip(entries, matched, strict=True)
+        return [_joined(entry, row or empty, table.path) for entry, row in pairs]
 
 
-def _joined(entry: Entry, row: Row) -> Entry:
+def _joined(entry: Entry, row: Row, table: Path) -> Entry:
     doubts = {name: doubt for name, doubt in row.doubts.items() if name not in entry.cells}
-    return replace(entry, cells=row.cells | entry.cells, doubts=doubts | entry.doubts)
+    places = {name: (table, row.number) for name in row.cells if name not in entry.cells}
+    joined = entry.joined | (places if row.number else {})
+    return replace(
+        entry, cells=row.cells | entry.cells, doubts=doubts | entry.doubts, joined=joined
+    )
 
 
 class Finder:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -34,6 +34,8 @@ class Record:
     """For each of `files` that is an .npz of many records: the array, and the position in it."""
     scanner: Callable[[NDArray[Any]], NDArray[Any]] | None = None
     """In a simulation, what the site's scanner does to the record's images."""
+    joined: Mapping[str, tuple[Path, int]] = field(default_factory=dict)
+    """The table and row of each of `fields` that comes from a joined table."""
 
     @property
     def file(self) -> Path:
@@ -56,6 +58,11 @@ class Record:
         place = f"row {self.row}" if self.row else ""
         return InputError(rule, file=self.table, place=place, mend=mend)
 
+    def _fault(self, column: str, rule: str) -> InputError:
+        table, row = self.joined.get(column, (self.table, self.row))
+        mend = f'Mend it, or in the cohort file map it in columns.{column} or list it as "missing".'
+        return replace(self, table=table, row=row).error(rule, mend)
+
     def item(self, name: str) -> NDArray[Any]:
         """This record's part of an .npz, for a name in `items`."""
         array, position = self.items[name]
@@ -67,9 +74,9 @@ class Record:
         if text is None or text.casefold() in NOT_AVAILABLE:
             return math.nan
         if not NUMBER.fullmatch(text):
-            raise self.error(f'{column} is "{text}", which is not a number.', _mend(column))
+            raise self._fault(column, f'{column} is "{text}", which is not a number.')
         if not low <= float(text) <= high:
-            raise self.error(f"{column} is {text}, outside {low:g} to {high:g}.", _mend(column))
+            raise self._fault(column, f"{column} is {text}, outside {low:g} to {high:g}.")
         return float(text)
 
     def category(self, column: str, names: Sequence[str], word: str = "category") -> int | None:
@@ -88,8 +95,4 @@ class Record:
         if text.casefold() in NOT_AVAILABLE:
             return None
         rule = f'"{text}" is not a {word} of {column}. {nearest(text, names)}'
-        raise self.error(rule, _mend(column))
-
-
-def _mend(column: str) -> str:
-    return f'Mend it, or in the cohort file map it in columns.{column} or list it as "missing".'
+        raise self._fault(column, rule)

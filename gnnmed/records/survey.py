@@ -174,16 +174,19 @@ class Survey:
             self.left_out["withdrawn"] = self.left_out.get("withdrawn", 0) + 1
             return
         fields: dict[str, str | None] = dict.fromkeys(self._columns)
-        for column in fields:
+        joined: dict[str, tuple[Path, int]] = {}
+        for column in (column for column in self._columns if column not in self._absent):
+            if place := entry.joined.get(self._translation(column).sources[0]):
+                joined[column] = place
             try:
-                fields[column] = None if column in self._absent else self._value(column, entry)
+                fields[column] = self._value(column, entry)
             except InputError as error:
-                self._note(entry, error)
+                self._note(Entry(*place) if place else entry, error)
         site = self._required(options.site, entry) if options.site else self._cohort.path.stem
         paths = {name: path.parent if name in items else path for name, path in files.items()}
         reading = self._cohort.reading
         self.records.append(
-            Record(kept, site, fields, paths, reading, entry.table, entry.row, items)
+            Record(kept, site, fields, paths, reading, entry.table, entry.row, items, joined=joined)
         )
 
     def _required(self, name: str, entry: Entry) -> str:

@@ -155,6 +155,17 @@ def test_a_join_refuses_two_rows_for_one_id(survey):
         survey("table='a.csv'\npatient='id'\njoin=[{table='b.csv', on='id'}]", "age", files=files)
 
 
+def test_a_bad_value_in_a_joined_table_is_placed_there(survey):
+    files = {"a.csv": "id,x\n1,1\n2,?", "b.csv": "id,age,sex\n2,30,f\n\n1,old,?"}
+    cohort = "table='a.csv'\npatient='id'\njoin=[{table='b.csv', on='id'}]\n"
+    found = survey(cohort + "columns.sex.values={f='female'}", "age", "sex", "x", files=files)
+    assert [(fault.file.name, fault.place) for fault in found.problems] == [("b.csv", "row 4")]
+    with pytest.raises(InputError, match=r'b.csv, row 4: age is "old"'):
+        found.records[0].number("age")
+    with pytest.raises(InputError, match=r'a.csv, row 3: x is "\?"'):
+        found.records[1].number("x")
+
+
 def test_an_archive_of_many_images(survey, tmp_path):
     images = np.arange(12).reshape(3, 2, 2)
     arrays = {"a_x": images[:2], "a_y": [[1], [0]], "b_x": images[2:], "b_y": [[1]]}
