@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING, Literal
 
 import torch
-from pydantic import Field
+from pydantic import Field, field_validator
 
 from gnnmed.errors import nearest
 from gnnmed.options import Options
@@ -30,6 +30,13 @@ class Adaptation(Options):
     """Of the training budget, for all the site figures that these methods need."""
     profile: float = Field(0.03, ge=0, le=0.2)
     """Of the training budget, for how far each site lies from the rest. Zero turns it off."""
+
+    @field_validator("profile")
+    @classmethod
+    def _is_usable(cls, share: float) -> float:
+        if 0 < share < 0.001:
+            raise ValueError("A share under 0.001 would be all noise. Use 0 to turn it off.")
+        return share
 
     def share_of(self, figure: str) -> float:
         """One figure's part of `share`, which is zero if no method needs it."""

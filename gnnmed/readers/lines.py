@@ -1,7 +1,6 @@
 """The lines of a text file, perhaps gzipped, within the limit on any file that is read whole."""
 
 import gzip
-import unicodedata
 import zlib
 from pathlib import Path
 
@@ -10,6 +9,10 @@ from gnnmed.errors import InputError
 MOST_BYTES = 1 << 29
 """Of text, once unzipped, and of an array."""
 EXPORT_AGAIN = "It may be cut short; export it again."
+_PLAIN = str.maketrans("\u00a0\u2007\u2009\u202f\u3000\u2212", "     -") | {
+    wide: wide - 0xFEE0 for wide in range(0xFF01, 0xFF5F)
+}
+"""Other spaces, the true minus and full-width forms. NFKC would also turn 10² into 102."""
 
 Line = tuple[int, str]
 
@@ -32,5 +35,5 @@ def read_lines(path: Path) -> list[Line]:
         raise InputError("This is not UTF-8 text.", file=path, mend="Save it as UTF-8.") from None
     except (gzip.BadGzipFile, EOFError, zlib.error):
         raise InputError("The file cannot be unzipped.", file=path, mend=EXPORT_AGAIN) from None
-    lines = unicodedata.normalize("NFKC", text).replace("\N{MINUS SIGN}", "-").splitlines()
+    lines = (text if text.isascii() else text.translate(_PLAIN)).splitlines()
     return [(number, line) for number, line in enumerate(lines, 1) if line.strip(' \t,;"')]
