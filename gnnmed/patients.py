@@ -1,9 +1,11 @@
 """A patient's graphs, kept in one private file and read when they are needed."""
 
 import hashlib
+import os
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import torch
@@ -12,7 +14,6 @@ from torch import Tensor
 
 from gnnmed.frames.base import Frame
 from gnnmed.pyg import Data
-from gnnmed.storage.files import write_whole
 
 
 @dataclass(frozen=True)
@@ -73,7 +74,9 @@ def save_graphs(path: Path, graphs: list[Data], *, dense: bool) -> None:
         tensors = {name: torch.stack([g[name] for g in graphs]) for name in graphs[0].to_dict()}
     else:
         tensors = packed(graphs)
-    write_whole(path, save(tensors))
+    # Nothing knows of the file until this returns, so it need not appear all at once.
+    with open(path, "wb", opener=partial(os.open, mode=0o600)) as stream:
+        stream.write(save(tensors))
 
 
 def by_site(patients: Sequence[Patient]) -> dict[str, list[Patient]]:
