@@ -28,9 +28,8 @@ class GraphAttention(Convolution):
 
     def update(self, gathered: Tensor, operator: Edges) -> Tensor:
         values, strength = self.project(gathered), operator.strength if self.weighted else None
-        scores = end_scores(values, self.ends(gathered))
-        result = attend(values.flatten(0, 1), scores, operator.operator, operator.target, strength)
-        return result.view(values.shape) + self.bias(gathered)
+        result = attend(values, self.ends(gathered), operator.operator, operator.target, strength)
+        return result + self.bias(gathered)
 
     def matrix(self, x: Tensor, edges: Edges) -> Tensor:
         """The attention, [cases, heads, target, source]."""

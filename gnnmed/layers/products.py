@@ -11,8 +11,10 @@ from torch.nn import functional
 _WIDE = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() == "AVX512"
 _LEAST_WORK = 1 << 22
 """Multiplications, below which the detour costs more than it saves."""
-_DIGITS = 4
-"""oneDNN compiles and keeps code for every shape. It sees only lengths of so many binary digits."""
+_FEW, _DIGITS = 128, 5
+"""oneDNN compiles and keeps code for each shape, so longer first axes are cut to so many bits."""
+_DILATION = 2, 2
+"""Dilating one pixel changes nothing, except that torch no longer hands the work back to MKL."""
 
 
 class Linear(nn.Linear):
@@ -22,21 +24,53 @@ class Linear(nn.Linear):
 
 def affine(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """`functional.linear`"""
-    large = x.numel() * weight.shape[0] >= _LEAST_WORK and x.ndim > 1 and x.shape[-1] > 1
-    if not (large and _WIDE and x.is_cpu and x.dtype == torch.float32):
+    if not (bulk := _bulk(x, weight)):
         return functional.linear(x, weight, bias)
+    most, rest = (x, None) if bulk == x.shape[0] else x.split([bulk, x.shape[0] - bulk])
+    if torch.is_grad_enabled():
+        result = functional.conv2d(_picture(most), _kernel(weight), bias, dilation=_DILATION)
+        result = result.permute(0, 2, 3, 1).view(*most.shape[:-1], -1)
+    else:
+        result = torch.ops.mkldnn._linear_pointwise.default(most, weight, bias, "none", [], "")
+    return result if rest is None else torch.cat([result, functional.linear(rest, weight, bias)])
+
+
+def add_product(total: Tensor, x: Tensor, weight: Tensor, *, relu: bool = False) -> Tensor:
+    """total += x·weightᵀ, and then perhaps a ReLU, for contiguous matrices and outside autograd."""
+    if bulk := _bulk(x, weight):
+        operands = _picture(total[:bulk]), _picture(x[:bulk]), _kernel(weight.contiguous()), None
+        then: tuple[object, ...] = "add", 1.0, "relu" if relu else None, [], None
+        torch.ops.mkldnn._convolution_pointwise_.binary(*operands, (0, 0), (1, 1), (1, 1), 1, *then)
+    rest = total[bulk:].addmm_(x[bulk:], weight.T)
+    if relu:
+        rest.relu_()
+    return total
+
+
+def weight_slope(slope: Tensor, x: Tensor, weight: Tensor) -> Tensor:
+    """slopeᵀ·x, the slope of `weight` in x·weightᵀ."""
+    if not (bulk := _bulk(x, weight)):
+        return slope.T @ x
+    operands = _picture(slope[:bulk]), _picture(x[:bulk]), _kernel(weight), None
+    _, most, _ = torch.ops.aten.convolution_backward.default(
+        *operands, (1, 1), (0, 0), _DILATION, False, (0, 0), 1, (False, True, False)
+    )
+    return most.view(weight.shape).addmm_(slope[bulk:].T, x[bulk:])
+
+
+def _bulk(x: Tensor, weight: Tensor) -> int:
+    """How much of the first axis of `x` goes to oneDNN."""
+    large = x.numel() * weight.shape[0] >= _LEAST_WORK and x.ndim > 1 and min(weight.shape) > 1
+    if not (large and _WIDE and x.is_cpu and x.dtype == torch.float32):
+        return 0
     count = x.shape[0]
-    spare = count % (1 << max(0, count.bit_length() - _DIGITS))
-    if not spare:
-        return _by_onednn(x, weight, bias)
-    most, rest = x.split([count - spare, spare])
-    return torch.cat([_by_onednn(most, weight, bias), functional.linear(rest, weight, bias)])
+    dropped = 0 if count <= _FEW else count.bit_length() - _DIGITS
+    return count >> dropped << dropped
 
 
-def _by_onednn(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-    if not torch.is_grad_enabled():
-        return torch.ops.mkldnn._linear_pointwise.default(x, weight, bias, "none", [], "")
-    picture = x.reshape(1, -1, 1, x.shape[-1]).permute(0, 3, 1, 2)
-    # Dilating one pixel changes nothing, except that torch no longer hands the work back to MKL.
-    result = functional.conv2d(picture, weight.view(*weight.shape, 1, 1), bias, dilation=2)
-    return result.permute(0, 2, 3, 1).view(*x.shape[:-1], -1)
+def _picture(rows: Tensor) -> Tensor:
+    return rows.reshape(1, -1, 1, rows.shape[-1]).permute(0, 3, 1, 2)
+
+
+def _kernel(weight: Tensor) -> Tensor:
+    return weight.view(*weight.shape, 1, 1)

@@ -28,9 +28,8 @@ class SparseAttention(nn.Module):
         self.bias = nn.Parameter(torch.zeros(heads * width))
 
     def forward(self, x: Tensor, edges: Operator) -> Tensor:
-        values = self.project(x)
-        scores = end_scores(values[None], self.ends[None])
-        return attend(values, scores, edges, edges.targets.long()) + self.bias
+        values = self.project(x)[None]
+        return attend(values, self.ends[None], edges, edges.targets.long())[0] + self.bias
 
 
 def end_scores(values: Tensor, ends: Tensor) -> Tensor:
@@ -38,10 +37,14 @@ def end_scores(values: Tensor, ends: Tensor) -> Tensor:
 
     Nodes are numbered through all the cases.
     """
+    return torch.bmm(_blocks(ends), values.mT).transpose(0, 1).reshape(ends.shape[1], 2, -1)
+
+
+def _blocks(ends: Tensor) -> Tensor:
+    """[cases, heads × 2, heads × width], with each head's vectors facing its own values."""
     cases, heads, _, width = ends.shape
     apart = torch.eye(heads, dtype=ends.dtype, device=ends.device).view(heads, 1, heads, 1)
-    blocks = (ends.unsqueeze(3) * apart).view(cases, 2 * heads, heads * width)
-    return torch.bmm(blocks, values.mT).transpose(0, 1).reshape(heads, 2, -1)
+    return (ends.unsqueeze(3) * apart).reshape(cases, 2 * heads, heads * width)
 
 
 def edge_weights(scores: Tensor, edges: Operator, targets: Tensor) -> tuple[Tensor, Tensor]:
@@ -55,10 +58,10 @@ def edge_weights(scores: Tensor, edges: Operator, targets: Tensor) -> tuple[Tens
 
 
 def attend(
-    values: Tensor, scores: Tensor, edges: Operator, targets: Tensor, strength: Tensor | None = None
+    values: Tensor, ends: Tensor, edges: Operator, targets: Tensor, strength: Tensor | None = None
 ) -> Tensor:
-    """Σⱼ αᵢⱼ xⱼ for [nodes, heads × width]. Attention is in proportion to any `strength`."""
-    return _Attend.apply(values, scores, strength, edges, targets)
+    """Σⱼ αᵢⱼ xⱼ for the arguments of `end_scores`. α is in proportion to any `strength`."""
+    return _Attend.apply(values, ends, strength, edges, targets)
 
 
 class _Attend(torch.autograd.Function):
@@ -68,44 +71,49 @@ class _Attend(torch.autograd.Function):
     def forward(
         context: Any,
         values: Tensor,
-        scores: Tensor,
+        ends: Tensor,
         strength: Tensor | None,
         edges: Operator,
         targets: Tensor,
     ) -> Tensor:
-        heads, result, kept = len(scores), torch.empty_like(values), []
-        parts = zip(values.detach().chunk(heads, 1), scores, result.chunk(heads, 1), strict=True)
-        for part, ends, place in parts:
-            weights, tilt = edge_weights(ends, edges, targets)
+        rows, scores = values.detach().flatten(0, 1), end_scores(values, ends)
+        results, kept = [], []
+        for part, head in zip(rows.chunk(len(scores), 1), scores, strict=True):
+            weights, tilt = edge_weights(head, edges, targets)
             if strength is not None:
                 weights *= strength
-            totals = values.new_zeros(len(values)).scatter_add_(0, targets, weights)
+            totals = rows.new_zeros(len(rows)).scatter_add_(0, targets, weights)
             weights /= totals.index_select(0, targets)
-            place.copy_(edges.rows._replace(weights=weights).times(part := part.contiguous()))
+            results.append(edges.rows._replace(weights=weights).times(part := part.contiguous()))
             kept.append((part, weights, tilt))
         context.kept, context.edges, context.targets = kept, edges, targets
-        context.save_for_backward(strength)
-        return result
+        context.save_for_backward(values, ends, strength)
+        return torch.cat(results, dim=1).view(values.shape)
 
     @staticmethod
     def backward(context: Any, slope: Tensor) -> tuple[Tensor | None, ...]:
-        edges, targets, heads, nodes = context.edges, context.targets, len(context.kept), len(slope)
-        sources, (strength,) = edges.rows.columns.long(), context.saved_tensors
-        of_values, of_scores = [], slope.new_zeros(heads, 2, nodes)
+        (values, ends, strength), slope = context.saved_tensors, slope.flatten(0, 1)
+        edges, targets, sources = context.edges, context.targets, context.edges.rows.columns.long()
+        (cases, heads, _, width), nodes = ends.shape, len(slope)
+        of_parts, of_scores = [], slope.new_zeros(heads, 2, nodes)
         of_strength = torch.zeros_like(strength) if context.needs_input_grad[2] else None
-        for (values, weights, tilt), part, (own, other) in zip(
+        for (rows, weights, tilt), part, (own, other) in zip(
             context.kept, slope.chunk(heads, 1), of_scores, strict=True
         ):
             part, weighted = part.contiguous(), edges.weighted(weights)
-            of_values.append(weighted.transposed.times(part))
-            of_logs = _along_edges(weighted, part, values).mul_(weights)
+            of_parts.append(weighted.transposed.times(part))
+            of_logs = _along_edges(weighted, part, rows).mul_(weights)
             mean = slope.new_zeros(nodes).scatter_add_(0, targets, of_logs)
             of_logs.addcmul_(weights, mean.index_select(0, targets), value=-1)
             if of_strength is not None:
                 of_strength += of_logs / strength
             own.scatter_add_(0, targets, of_logs.mul_(tilt))
             other.scatter_add_(0, sources, of_logs)
-        return torch.cat(of_values, dim=1), of_scores, of_strength, None, None
+        of_scores = of_scores.view(2 * heads, cases, -1).transpose(0, 1)
+        of_values = torch.cat(of_parts, dim=1).view(values.shape)
+        of_values.baddbmm_(of_scores.mT, _blocks(ends))
+        of_blocks = torch.bmm(of_scores, values).view(cases, heads, 2, heads, width)
+        return of_values, of_blocks.diagonal(0, 1, 3).movedim(-1, 1), of_strength, None, None
 
 
 def _along_edges(edges: Operator, at_target: Tensor, at_source: Tensor) -> Tensor:

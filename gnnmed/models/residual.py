@@ -4,10 +4,13 @@ P is the mean over a node and its neighbours. Doubling k widens the view cheaply
 in a convolutional network, while the residual path keeps each node's own detail.
 """
 
+from typing import Any
+
 from pydantic import Field
 from torch import Tensor, nn
 
 from gnnmed.graphs.base import Layout
+from gnnmed.layers.rectified import rectified
 from gnnmed.models.base import Model, architectures
 from gnnmed.models.sparse import SparseArchitecture, SparseModel, with_operator
 from gnnmed.pyg import Data
@@ -32,17 +35,17 @@ class ResidualModel(SparseModel):
         width = options.hidden
         super().__init__(layout, width, outputs)
         self.embed = nn.Linear(layout.features, width)
-        self.own = nn.ModuleList(nn.Linear(width, width) for _ in range(options.layers))
-        self.near = nn.ModuleList(nn.Linear(width, width, False) for _ in range(options.layers))
+        self.own: Any = nn.ModuleList(nn.Linear(width, width) for _ in range(options.layers))
+        self.near: Any = nn.ModuleList(
+            nn.Linear(width, width, False) for _ in range(options.layers)
+        )
 
     def prepare(self, graphs: Data) -> Data:
         return with_operator(graphs, loops=True)
 
     def states(self, graphs: Data) -> Tensor:
-        x = self.embed(graphs.x).relu()
+        x = rectified(graphs.x, self.embed.weight, self.embed.bias)
         for depth, (own, near) in enumerate(zip(self.own, self.near, strict=True)):
-            around = x
-            for _ in range(min(2**depth, _MOST_HOPS)):
-                around = graphs.operator @ around
-            x = x + own(x).addmm_(around, near.weight.T).relu_()
+            hops = [graphs.operator] * min(2**depth, _MOST_HOPS)
+            x = x + rectified(x, own.weight, own.bias, near.weight, hops)
         return x

@@ -10,7 +10,7 @@ from torch.nn import functional
 
 from gnnmed.graphs.base import Layout
 from gnnmed.layers.pooling import AttentionPooling, by_case
-from gnnmed.layers.products import Linear
+from gnnmed.layers.rectified import rectified
 from gnnmed.layers.sparse import operator
 from gnnmed.layers.sparse_attention import SparseAttention
 from gnnmed.models.base import Architecture, Model
@@ -54,6 +54,13 @@ class StackedOrSparse(Stacked):
         return super().recipe(layout, signal) if layout.dense else sparse_recipe(layout, signal)
 
 
+class NodeReadout(nn.Linear):
+    """Each output lies together in memory, which is the faster for few outputs and for the loss."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        return torch.addmm(self.bias[:, None], self.weight, input.T).T
+
+
 class SparseModel(Model):
     """`states` gives [nodes, width]. The read-out maps each node, or else pools them all."""
 
@@ -64,7 +71,9 @@ class SparseModel(Model):
     def __init__(self, layout: Layout, width: int, outputs: int) -> None:
         super().__init__()
         self.per_node = layout.per_node
-        self.readout = (nn.Linear if self.per_node else AttentionPooling)(width, outputs)
+        self.readout: nn.Module = (NodeReadout if self.per_node else AttentionPooling)(
+            width, outputs
+        )
 
     def states(self, graphs: Data) -> Tensor:
         raise NotImplementedError
@@ -93,7 +102,7 @@ class SparseGCN(SparseModel):
         super().__init__(layout, widths[-1], outputs)
         self.dropout = nn.Dropout(dropout)
         pairs = itertools.pairwise([layout.features, *widths])
-        self.layers = nn.ModuleList(Linear(self.copies * a, b) for a, b in pairs)
+        self.layers: Any = nn.ModuleList(nn.Linear(self.copies * a, b) for a, b in pairs)
 
     def prepare(self, graphs: Data) -> Data:
         graphs.x = with_operator(graphs, loops=True, symmetric=True).operator @ graphs.x
@@ -101,12 +110,13 @@ class SparseGCN(SparseModel):
 
     def convolve(self, layer: Any, x: Tensor, graphs: Data) -> Tensor:
         """For every layer but the first, whose input `prepare` has already gathered."""
-        return layer(graphs.operator @ x)
+        return rectified(graphs.operator @ x, layer.weight, layer.bias)
 
     def states(self, graphs: Data) -> Tensor:
-        x = graphs.x
-        for depth, layer in enumerate(self.layers):
-            x = self.dropout((self.convolve(layer, x, graphs) if depth else layer(x)).relu_())
+        first, *later = self.layers
+        x = self.dropout(rectified(graphs.x, first.weight, first.bias))
+        for layer in later:
+            x = self.dropout(self.convolve(layer, x, graphs))
         return x
 
 
@@ -121,7 +131,8 @@ class SparseSAGE(SparseGCN):
         return graphs
 
     def convolve(self, layer: Any, x: Tensor, graphs: Data) -> Tensor:
-        return layer(torch.cat([x, graphs.operator @ x], dim=1))
+        own, near = layer.weight.chunk(2, dim=1)
+        return rectified(x, own, layer.bias, near, [graphs.operator])
 
 
 class SparseGAT(SparseModel):

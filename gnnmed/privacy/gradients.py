@@ -35,7 +35,8 @@ def patient_gradients(network: Network, chunk: Chunk, loss: Loss) -> Vectors:
         trained = [each for each in weights if each.requires_grad]
         gradients = torch.autograd.grad(chunk.mean(loss()).sum(), trained, allow_unused=True)
         found = dict(zip(trained, gradients, strict=True))
-        return [(torch.zeros_like(w) if (g := found.get(w)) is None else g)[None] for w in weights]
+        pieces = [torch.zeros_like(w) if (g := found.get(w)) is None else g for w in weights]
+        return [torch.cat([piece.reshape(-1) for piece in pieces])[None]]
 
 
 def _from_layers(network: Network, chunk: Chunk, loss: Loss) -> Vectors:

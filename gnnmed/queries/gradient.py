@@ -1,6 +1,7 @@
 """A round of training."""
 
 from collections.abc import Callable, Mapping
+from functools import cached_property
 
 import torch
 from torch import Tensor
@@ -33,7 +34,7 @@ class Gradient(Query):
             remembers=study.strategy.remembers,
         )
 
-    @property
+    @cached_property
     def size(self) -> int:
         return self.network.size
 
@@ -46,7 +47,8 @@ class Gradient(Query):
         return {"rate": (), "adam": (), "typical": (), **last}
 
     def vectors(self, chunk: Chunk, arguments: Mapping[str, Tensor]) -> Vectors:
-        self.network.train()
+        if not self.network.training:
+            self.network.train()
         return patient_gradients(self.network, chunk, lambda: self.loss(chunk.graphs))
 
     def loss(self, graphs: Data) -> Tensor:

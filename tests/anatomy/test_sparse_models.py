@@ -9,6 +9,8 @@ from deployed import over_the_link
 from gnnmed.clusters import sample_clusters
 from gnnmed.errors import InputError
 from gnnmed.graphs.base import Layout
+from gnnmed.layers import products
+from gnnmed.layers.rectified import rectified
 from gnnmed.layers.sparse import operator
 from gnnmed.layers.sparse_attention import SparseAttention
 from gnnmed.models.sparse import SparseGCN, SparseSAGE, with_operator
@@ -50,6 +52,24 @@ def test_convolutions_equal_pygs(kind):
         lambda x: model.states(model.prepare(Data(x=x, edge_index=EDGES))),
         lambda x: stock[1](stock[0](x, EDGES).relu(), EDGES).relu(),
     )
+
+
+@pytest.mark.parametrize("onednn", sorted({False, torch.backends.mkldnn.is_available()}))
+@pytest.mark.parametrize("nodes", [32, 141])
+@pytest.mark.parametrize("hops", [0, 2])
+def test_a_rectified_layer_with_all_its_gradients(hops, nodes, onednn, monkeypatch):
+    monkeypatch.setattr(products, "_WIDE", onednn)
+    monkeypatch.setattr(products, "_LEAST_WORK", 0)
+    torch.manual_seed(0)
+    mean = operator(torch.randint(nodes, (2, 3 * nodes)), nodes, loops=False)
+    x, weight, bias = inputs = [torch.randn(s, requires_grad=True) for s in [(nodes, 3), (4, 6), 4]]
+    own, near = weight.chunk(2, dim=1)
+    found = rectified(x, own, bias, near if hops else None, [mean] * hops)
+    expected = (x @ own.T + bias + (mean @ (mean @ x) @ near.T if hops else 0)).relu()
+    torch.testing.assert_close(found, expected)
+    slope = torch.randn_like(found)
+    slopes = [torch.autograd.grad(y, inputs, slope, retain_graph=True) for y in (found, expected)]
+    torch.testing.assert_close(*slopes, rtol=1e-4, atol=1e-5)
 
 
 def test_attention_equals_pygs():

@@ -240,7 +240,7 @@ def test_gate_with_its_gradient():
 
 
 @pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="torch has no oneDNN here.")
-@pytest.mark.parametrize("shape", [(8, 5, 3), (37, 5, 3), (1001, 3), (1, 4, 6, 3)])
+@pytest.mark.parametrize("shape", [(8, 5, 3), (137, 5, 3), (1001, 3), (1, 4, 6, 3)])
 @pytest.mark.parametrize("bias", [True, False])
 def test_large_products_are_those_of_a_linear_layer(shape, bias, monkeypatch):
     monkeypatch.setattr(products, "_WIDE", True)

@@ -83,9 +83,9 @@ def test_frozen_layers_and_changes_in_place(patients):
     chunk = Chunk(range(patients), None, torch.arange(patients))
     pieces = patient_gradients(model, chunk, lambda: model(x).sum((1, 2)))
     model(x[0]).sum().backward()
-    for piece, weights in zip(pieces, model.parameters(), strict=True):
-        expected = weights.grad if weights.requires_grad else torch.zeros_like(weights)
-        torch.testing.assert_close(piece[0].flatten(), expected.flatten())
+    expected = [w.grad if w.requires_grad else torch.zeros_like(w) for w in model.parameters()]
+    found = torch.cat([piece[0].flatten() for piece in pieces])
+    torch.testing.assert_close(found, nn.utils.parameters_to_vector(expected))
 
 
 def test_a_step_leaves_nothing_in_memory(files_of):
