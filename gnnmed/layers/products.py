@@ -13,6 +13,8 @@ _LEAST_WORK = 1 << 22
 """Multiplications, below which the detour costs more than it saves."""
 _FEW, _DIGITS = 128, 5
 """oneDNN compiles and keeps code for each shape, so longer first axes are cut to so many bits."""
+_NARROW, _BROAD = 16, 256
+"""Columns below which a product is faster transposed, and above which a case merits a call."""
 _DILATION = 2, 2
 """Dilating one pixel changes nothing, except that torch no longer hands the work back to MKL."""
 
@@ -56,6 +58,16 @@ def weight_slope(slope: Tensor, x: Tensor, weight: Tensor) -> Tensor:
         *operands, (1, 1), (0, 0), _DILATION, False, (0, 0), 1, (False, True, False)
     )
     return most.view(weight.shape).addmm_(slope[bulk:].T, x[bulk:])
+
+
+def case_slopes(slope: Tensor, x: Tensor) -> Tensor:
+    """slopeᵀ·x for each case: [cases, rows, outputs], [cases, rows, inputs]"""
+    _, rows, inputs = x.shape
+    if inputs < min(_NARROW, slope.shape[2]):
+        return torch.bmm(x.mT, slope).mT
+    if min(rows, inputs) >= _BROAD and _bulk(slope[0].T, x[0].T):
+        return torch.stack([*map(affine, slope.mT.contiguous(), x.mT)])
+    return torch.bmm(slope.mT, x)
 
 
 def _bulk(x: Tensor, weight: Tensor) -> int:

@@ -15,15 +15,13 @@ from torch import Tensor, nn
 from torch.autograd.graph import GradientEdge, get_gradient_edge
 
 from gnnmed.chunks import Chunk
+from gnnmed.layers.products import case_slopes
 from gnnmed.layers.weights import ByCase, Weights
 from gnnmed.network import Network
 from gnnmed.privacy.clipping import Outer, Vectors
 
 Loss = Callable[[], Tensor]
 Tapped = nn.Linear | Weights | ByCase
-
-_NARROW = 16
-"""A product with fewer columns than this is several times as fast when it is transposed."""
 
 
 def patient_gradients(network: Network, chunk: Chunk, loss: Loss) -> Vectors:
@@ -82,12 +80,17 @@ def _from_layers(network: Network, chunk: Chunk, loss: Loss) -> Vectors:
     return [by_patient(weights) for weights in network.parameters()]
 
 
-def _add(found: dict[Tensor, Any], values: Tensor, slope: Tensor) -> None:
+def _add(found: dict[Tensor, Any], values: Tensor, slope: Tensor | None) -> None:
     """Add one use of some weights to each case's gradient."""
-    found[values] = _formed(found[values]) + slope if values in found else slope
+    if slope is not None:
+        found[values] = _formed(found[values]) + slope if values in found else slope
 
 
-def _add_linear(found: dict[Tensor, Any], layer: Any, held: list[Tensor], slope: Tensor) -> None:
+def _add_linear(
+    found: dict[Tensor, Any], layer: Any, held: list[Tensor], slope: Tensor | None
+) -> None:
+    if slope is None:
+        return
     inputs = held.pop()  # Or the graph would keep it to the end of the pass.
     if inputs.ndim != 3:
         inputs, slope = (rows.reshape(len(rows), -1, rows.shape[-1]) for rows in (inputs, slope))
@@ -96,10 +99,8 @@ def _add_linear(found: dict[Tensor, Any], layer: Any, held: list[Tensor], slope:
         found[weight] = _formed(found[weight]).baddbmm_(slope.mT, inputs)
     elif inputs.shape[1] == 1:
         found[weight] = Outer(slope[:, 0], inputs[:, 0])
-    elif inputs.shape[2] < min(_NARROW, slope.shape[2]):
-        found[weight] = torch.bmm(inputs.mT, slope).mT
     else:
-        found[weight] = torch.bmm(slope.mT, inputs)
+        found[weight] = case_slopes(slope, inputs)
     if bias is not None:
         _add(found, bias, slope.sum(1))
 

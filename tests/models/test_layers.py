@@ -254,6 +254,14 @@ def test_large_products_are_those_of_a_linear_layer(shape, bias, monkeypatch):
         assert_close(layer(x), expected)
 
 
+@pytest.mark.parametrize("shape", [(2, 5, 3), (2, 5, 20), (2, 400, 400)])
+def test_each_cases_slope_of_a_linear_map(shape):
+    x, slope = torch.randn(shape), torch.randn(*shape[:2], 32)
+    with torch.no_grad():
+        found = products.case_slopes(slope, x)
+    assert_close(found, torch.einsum("cro,cri->coi", slope, x), rtol=1e-4, atol=1e-3)
+
+
 def test_gated_convolution():
     layer = GatedTimeConv(1, 1, 2)
     layer.project.weight.data = torch.tensor([[1.0, 0], [0, 1]])
