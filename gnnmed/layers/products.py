@@ -49,15 +49,24 @@ def add_product(total: Tensor, x: Tensor, weight: Tensor, *, relu: bool = False)
     return total
 
 
-def weight_slope(slope: Tensor, x: Tensor, weight: Tensor) -> Tensor:
-    """slopeᵀ·x, the slope of `weight` in x·weightᵀ."""
-    if not (bulk := _bulk(x, weight)):
-        return slope.T @ x
-    operands = _picture(slope[:bulk]), _picture(x[:bulk]), _kernel(weight), None
+def weight_slope(slope: Tensor, x: Tensor) -> Tensor:
+    """slopeᵀ·x, the slope of the weight in x·weightᵀ."""
+    outputs, inputs = slope.shape[1], x.shape[1]
+    # Both libraries are slow on a narrow `x`, and oneDNN copies it, so a wide one is slow too.
+    if inputs < _NARROW <= outputs or _NARROW <= outputs < inputs / 2:
+        return _inner_products(x, slope).T
+    return _inner_products(slope, x)
+
+
+def _inner_products(left: Tensor, right: Tensor) -> Tensor:
+    like = left.new_empty(left.shape[1], right.shape[1])
+    if not (bulk := _bulk(right, like)):
+        return left.T @ right
+    operands = _picture(left[:bulk]), _picture(right[:bulk]), _kernel(like), None
     _, most, _ = torch.ops.aten.convolution_backward.default(
         *operands, (1, 1), (0, 0), _DILATION, False, (0, 0), 1, (False, True, False)
     )
-    return most.view(weight.shape).addmm_(slope[bulk:].T, x[bulk:])
+    return most.view(like.shape).addmm_(left[bulk:].T, right[bulk:])
 
 
 def case_slopes(slope: Tensor, x: Tensor) -> Tensor:

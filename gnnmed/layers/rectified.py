@@ -43,7 +43,7 @@ class _Rectified(torch.autograd.Function):
         x, own, near, around, result = context.saved_tensors
         slope = torch.ops.aten.threshold_backward.default(slope, result, 0).contiguous()
         of_bias, of_x = slope.sum(0), None
-        of_near = None if near is None else weight_slope(slope, around, near)
+        of_near = None if near is None else weight_slope(slope, around)
         if context.needs_input_grad[0]:
             of_x = torch.zeros_like(x)
             if near is not None:
@@ -51,4 +51,4 @@ class _Rectified(torch.autograd.Function):
                 for hop in reversed(context.hops):
                     of_x = hop.transposed.times(of_x)
             add_product(of_x, slope, own.T)
-        return of_x, weight_slope(slope, x, own), of_bias, of_near, None
+        return of_x, weight_slope(slope, x), of_bias, of_near, None

@@ -62,7 +62,9 @@ def test_a_rectified_layer_with_all_its_gradients(hops, nodes, onednn, monkeypat
     monkeypatch.setattr(products, "_LEAST_WORK", 0)
     torch.manual_seed(0)
     mean = operator(torch.randint(nodes, (2, 3 * nodes)), nodes, loops=False)
-    x, weight, bias = inputs = [torch.randn(s, requires_grad=True) for s in [(nodes, 3), (4, 6), 4]]
+    x, weight, bias = inputs = [
+        torch.randn(s, requires_grad=True) for s in [(nodes, 3), (16, 6), 16]
+    ]
     own, near = weight.chunk(2, dim=1)
     found = rectified(x, own, bias, near if hops else None, [mean] * hops)
     expected = (x @ own.T + bias + (mean @ (mean @ x) @ near.T if hops else 0)).relu()
