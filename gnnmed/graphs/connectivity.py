@@ -4,10 +4,13 @@ A constant region correlates with nothing. The inverse and the logarithm are tak
 whose eigenvalues are at least ½, so both are finite even with fewer time points than regions.
 """
 
+import math
 from collections.abc import Callable
 
 import torch
 from torch import Tensor
+
+_TINY = 1e-12
 
 
 def _unit_columns(series: Tensor) -> Tensor:
@@ -29,26 +32,36 @@ def correlation(series: Tensor) -> Tensor:
     return (unit.T @ unit).fill_diagonal_(1)
 
 
-def _spectrum(matrix: Tensor) -> tuple[Tensor, Tensor]:
+def _axes(matrix: Tensor, series: Tensor | None) -> tuple[Tensor, Tensor]:
+    """C's eigenvalues λ, and its eigenvectors times √λ.
+
+    With far fewer time points than regions, they come from the smaller matrix of time against time.
+    """
+    if series is not None and len(series) < 0.75 * len(matrix):
+        unit = _unit_columns(series)
+        values, vectors = torch.linalg.eigh(unit @ unit.T)
+        return values.clamp(min=_TINY), unit.T @ vectors
     values, vectors = torch.linalg.eigh(matrix)
-    return (values.clamp(min=0) + 1) / 2, vectors
+    return values.clamp(min=_TINY), vectors * values.clamp(min=0).sqrt()
 
 
-def partial_correlation(matrix: Tensor) -> Tensor:
-    values, vectors = _spectrum(matrix)
-    precision = (vectors / values) @ vectors.T
+def partial_correlation(matrix: Tensor, series: Tensor | None = None) -> Tensor:
+    values, axes = _axes(matrix, series)
+    precision = torch.eye(len(matrix)) - (axes / (1 + values)) @ axes.T
     scale = precision.diagonal().rsqrt()
     return -precision * scale * scale[:, None]
 
 
-def logarithm(matrix: Tensor) -> Tensor:
-    values, vectors = _spectrum(matrix)
-    return (vectors * values.log()) @ vectors.T
+def logarithm(matrix: Tensor, series: Tensor | None = None) -> Tensor:
+    values, axes = _axes(matrix, series)
+    result = (axes * (values.log1p() / values)) @ axes.T
+    result.diagonal().sub_(math.log(2))
+    return result
 
 
-MEASURES: dict[str, Callable[[Tensor], Tensor]] = {
-    "pearson": torch.clone,
+MEASURES: dict[str, Callable[[Tensor, Tensor | None], Tensor]] = {
+    "pearson": lambda matrix, series: matrix.clone(),
     "partial": partial_correlation,
     "log": logarithm,
 }
-"""Each takes a correlation matrix."""
+"""Each takes a correlation matrix and, if it is at hand, the series that it is of."""

@@ -128,11 +128,13 @@ class Connectome(Builder):
             edges["adj"] = strength * (strength > self.threshold)
         elif self.layout.adj is None:
             edges["adj"] = strongest(strength, self.neighbours)
-        features = self._over_time(values, run.scan) if self.steps else [self._measured(matrix)]
-        return [Data(x=x, **edges) for x in features]
+        if self.steps:
+            return [Data(x=x, **edges) for x in self._over_time(values, run.scan)]
+        series = values if reading.holds == "series" else None
+        return [Data(x=self._measured(matrix, series), **edges)]
 
-    def _measured(self, matrix: Tensor) -> Tensor:
-        x = MEASURES[self.measure](matrix).fill_diagonal_(0)
+    def _measured(self, matrix: Tensor, series: Tensor | None) -> Tensor:
+        x = MEASURES[self.measure](matrix, series).fill_diagonal_(0)
         if (empty := matrix.abs().sum(0) == 1).any():  # Rounding would link them faintly.
             x[empty] = x[:, empty] = 0
         return x.mul_(len(x) / max(float(x.norm()), 1e-12))
@@ -148,8 +150,8 @@ class Connectome(Builder):
             scores = standard_scores(series)
             return list(scores.unfold(0, self.steps, self.steps)[..., None])
         starts = torch.linspace(0, len(series) - self.window, self.steps).round().long()
-        windows = [correlation(series[start : start + self.window]) for start in starts]
-        return [torch.stack([self._measured(window) for window in windows], dim=1)]
+        windows = [series[start : start + self.window] for start in starts]
+        return [torch.stack([self._measured(correlation(own), own) for own in windows], dim=1)]
 
     def _checked_series(self, series: Tensor, file: Path) -> Tensor:
         points, regions = series.shape

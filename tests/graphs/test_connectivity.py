@@ -23,9 +23,22 @@ def test_measures_agree_with_their_definitions():
 def test_a_constant_region_in_a_short_series_is_linked_to_nothing(measure):
     series = torch.tensor(SERIES[:3])
     series[:, 2] = 0.1
-    values = MEASURES[measure](correlation(series)).fill_diagonal_(0)
+    values = MEASURES[measure](correlation(series), series).fill_diagonal_(0)
     assert values.isfinite().all()
     assert values[2].abs().max() < 1e-6 < values[0].abs().max()
+
+
+@pytest.mark.parametrize("points", [3, 40, 89])
+def test_a_short_series_gives_the_same_measures_by_its_shorter_road(points):
+    random = np.random.default_rng(1)
+    series = torch.tensor(random.normal(size=(points, 120)) + 3 * random.normal(size=(points, 1)))
+    shrunk = (np.corrcoef(series.T) + np.eye(120)) / 2
+    precision = np.linalg.inv(shrunk)
+    partial = -precision / np.sqrt(np.outer(*[precision.diagonal()] * 2))
+    for known in (series, None):
+        matrix = correlation(series)
+        np.testing.assert_allclose(logarithm(matrix, known), scipy.linalg.logm(shrunk), atol=5e-5)
+        np.testing.assert_allclose(partial_correlation(matrix, known), partial, atol=5e-5)
 
 
 def test_a_high_level_does_not_drown_small_changes():
