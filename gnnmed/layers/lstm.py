@@ -13,8 +13,6 @@ from gnnmed.layers.weights import ByCase
 
 Kept = tuple[Tensor, ...]
 
-_MINUS_ONE, _ZERO = torch.tensor(-1.0), torch.tensor(0.0)
-
 
 def advance(gates: Tensor, before: Tensor, state: Tensor) -> tuple[Tensor, Kept]:
     """From i, f, 2g, o, which are overwritten: the next memory, and what `retreat` needs.
@@ -22,10 +20,11 @@ def advance(gates: Tensor, before: Tensor, state: Tensor) -> tuple[Tensor, Kept]
     The next state is written to `state`.
     """
     let_in, keep, new, let_out = gates.sigmoid_().chunk(4, dim=-1)
-    new = torch.add(_MINUS_ONE, new, alpha=2)
+    minus_one = gates.new_full((), -1)
+    new = torch.add(minus_one, new, alpha=2)
     memory = (keep * before).addcmul_(let_in, new)
     squashed = (memory + memory).sigmoid_()
-    torch.add(_MINUS_ONE, squashed, alpha=2, out=squashed)
+    torch.add(minus_one, squashed, alpha=2, out=squashed)
     torch.mul(let_out, squashed, out=state)
     return memory, (gates, let_in, keep, let_out, new, before, squashed)
 
@@ -38,7 +37,7 @@ def retreat(kept: Kept, of_state: Tensor, of_memory: Tensor, slopes: Tensor) -> 
     torch.addcmul(of_memory, through, let_out, out=through)
     torch.mul(through, new, out=of_in)
     torch.mul(through, before, out=of_keep)
-    torch.addcmul(_ZERO, through, let_in, value=4, out=of_new)
+    torch.addcmul(through.new_zeros(()), through, let_in, value=4, out=of_new)
     torch.mul(of_state, squashed, out=of_out)
     torch.ops.aten.sigmoid_backward.grad_input(slopes, gates, grad_input=slopes)
     return through.mul_(keep)

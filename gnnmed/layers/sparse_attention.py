@@ -13,6 +13,7 @@ from gnnmed.layers.sparse import Operator
 
 _LEAK = 0.2
 _MOST_DOUBLINGS = 86.0
+"""Of a weight, so that a row of them can be added up in float32."""
 
 
 class SparseAttention(nn.Module):
@@ -54,7 +55,11 @@ def edge_weights(scores: Tensor, edges: Operator, targets: Tensor) -> tuple[Tens
     tilt = weights.sign().clamp_(min=_LEAK)
     # Measured from the loop's score, a row's weights add up to one or more.
     loop = functional.leaky_relu(own + other, _LEAK).index_select(0, targets)
-    return weights.mul_(tilt).sub_(loop).clamp_(max=_MOST_DOUBLINGS).exp2_(), tilt
+    weights.mul_(tilt).sub_(loop)
+    if not weights.amax() <= _MOST_DOUBLINGS:  # Also for NaN, or one case could decide for others.
+        most = torch.zeros_like(own).scatter_reduce_(0, targets, weights, "amax")
+        weights -= most.where(most > _MOST_DOUBLINGS, 0).index_select(0, targets)
+    return weights.exp2_(), tilt
 
 
 def attend(

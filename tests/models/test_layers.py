@@ -7,6 +7,7 @@ import torch
 from torch import nn
 from torch.nn import functional
 from torch.testing import assert_close
+from torch.utils._python_dispatch import TorchDispatchMode
 from torch_geometric import nn as pyg
 from torch_geometric.data import Data
 from torch_geometric.utils import dense_to_sparse
@@ -125,8 +126,26 @@ def test_weighted_attention_has_a_gradient_for_every_edge(graph):
     )
 
 
-def test_attention_survives_huge_scores(graph):
-    assert run(GraphAttention(INPUTS, WIDTH, 2), 1e6 * graph.x, graph.adj).isfinite().all()
+@pytest.mark.parametrize("scale", [1e3, 1e6, 1e12])
+def test_attention_with_huge_scores_is_still_a_softmax(graph, scale):
+    ours, theirs = GraphAttention(INPUTS, WIDTH, 2), pyg.GATConv(INPUTS, WIDTH, 2)
+    lend(ours.project, theirs.lin)
+    nn.init.normal_(ours.ends.values)
+    theirs.att_dst.data, theirs.att_src.data = ours.ends.values.detach()[None].unbind(2)
+    x = scale * graph.x
+    assert_close(run(ours, x, graph.adj) / scale, theirs(x, graph.edges) / scale, **CLOSE)
+
+
+@pytest.mark.parametrize("own", [1, 1e6])
+def test_attention_is_the_same_whatever_another_case_holds(graph, own):
+    layer = GraphAttention(INPUTS, WIDTH, 2)
+    nn.init.normal_(layer.ends.values)
+    edges = layer.operator(graph.adj[None], 2)
+    first, *others = (
+        layer(torch.stack([own * graph.x, other * graph.x]), edges)[0]
+        for other in (1, 1e6, math.nan)
+    )
+    assert all(torch.equal(first, each) for each in others)
 
 
 def test_a_large_sparse_operator_becomes_a_list_that_does_the_same():
@@ -291,6 +310,22 @@ def test_the_fused_lstm_is_pytorchs():
     assert_close(
         *(torch.autograd.grad(y.square().sum(), inputs) for y in (found, expected)), **CLOSE
     )
+
+
+def test_an_lstm_uses_no_tensor_of_another_device():
+    """CUDA refuses even a single number from the CPU in some operations."""
+    devices = set()
+
+    class Watch(TorchDispatchMode):
+        def __torch_dispatch__(self, function, types, arguments=(), keywords=None):
+            devices.update(each.device.type for each in arguments if torch.is_tensor(each))
+            return function(*arguments, **keywords or {})
+
+    with torch.device("meta"):
+        x, layers = torch.empty(2, 2, NODES, INPUTS), (nn.Linear(INPUTS, 8), nn.Linear(2, 8))
+    with Watch():
+        NodeLSTM()(x, *layers).sum().backward()
+    assert devices == {"meta"}
 
 
 def test_graph_gru(graph):
