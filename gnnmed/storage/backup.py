@@ -53,15 +53,19 @@ def write_backup(
 def read_backup(backup: Path, passphrase: Passphrase, private: Path) -> None:
     """Put a backup's files in `private`. None is unpacked until all is known to be authentic."""
     with backup.open("rb") as sealed, tempfile.TemporaryFile(dir=private) as clear:
+        _unseal(sealed, clear, passphrase, backup)
         try:
-            _unseal(sealed, clear, passphrase, backup)
             with zipfile.ZipFile(clear) as archive:
                 archive.extractall(private)
-        except (InvalidTag, *_UNZIPPING) as error:
+        except _UNZIPPING as error:
             if isinstance(error, OSError) and error.errno not in (None, errno.EINVAL):
                 raise  # The disk is at fault, not the archive.
-            mend = "Copy it again, or use an earlier one."
-            raise InputError("This is not a whole backup.", file=backup, mend=mend) from None
+            raise _not_whole(backup) from None
+
+
+def _not_whole(backup: Path) -> InputError:
+    mend = "Copy it again, or use an earlier one."
+    return InputError("This is not a whole backup.", file=backup, mend=mend)
 
 
 def _cipher(passphrase: str, salt: bytes) -> tuple[Cipher[modes.GCM], bytes]:
@@ -90,7 +94,7 @@ def _unseal(sealed: IO[bytes], clear: IO[bytes], passphrase: Passphrase, backup:
         raise InputError(rule, file=backup, mend="Upgrade gnnmed.")
     salt, check, held = sealed.read(_SALT), sealed.read(_CHECK), sealed.read(_TAG)
     if written != _FORMAT or len(held) < _TAG:
-        raise EOFError
+        raise _not_whole(backup)
     cipher, expected = _cipher(passphrase(), salt)
     if not hmac.compare_digest(check, expected):
         mend = "Nothing opens a backup but the passphrase that it was made with."
@@ -100,4 +104,7 @@ def _unseal(sealed: IO[bytes], clear: IO[bytes], passphrase: Passphrase, backup:
         held += block
         clear.write(decryptor.update(held[:-_TAG]))
         held = held[-_TAG:]
-    clear.write(decryptor.finalize_with_tag(held))
+    try:
+        clear.write(decryptor.finalize_with_tag(held))
+    except InvalidTag:
+        raise _not_whole(backup) from None

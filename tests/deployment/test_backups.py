@@ -1,8 +1,10 @@
 import io
 import os
+import signal
 import zipfile
 
 import pytest
+import typer
 
 from gnnmed.storage import backup
 from gnnmed_client.budget import Budget
@@ -78,3 +80,20 @@ def test_a_spoilt_backup_or_a_wrong_passphrase_restores_nothing(site, tmp_path, 
         (tmp_path / "words").write_text("five other words")
     status, output = restore()
     assert status == 2 and words in output and not any(tmp_path.glob("new/*"))
+
+
+@pytest.mark.parametrize("group", ["site", "server"])
+@pytest.mark.parametrize("stopped", [False, True])
+def test_leaving_the_prompt_blames_no_backup(site, tmp_path, monkeypatch, group, stopped):
+    def prompt(*_, **__):
+        if stopped:
+            assert callable(signal.getsignal(signal.SIGTERM))
+            signal.raise_signal(signal.SIGTERM)
+        raise typer.Abort
+
+    back_up("--passphrase-file", "words")
+    monkeypatch.setattr("sys.stdin.isatty", lambda: True)
+    monkeypatch.setattr(typer, "prompt", prompt)
+    status, output = command(group, "restore", "media/one", "--home", "new")
+    assert status == (128 + signal.SIGTERM if stopped else 1) and "backup" not in output
+    assert not any((tmp_path / "new").iterdir())

@@ -99,6 +99,7 @@ def backup(
 
 
 @app.command()
+@stoppable()
 def restore(
     archive: Annotated[Path, Argument(help="From `gnnmed site backup`.")],
     passphrase_file: PassphraseFile = None,

@@ -156,6 +156,7 @@ def backup(
 
 
 @app.command()
+@stoppable()
 def restore(
     archive: Annotated[Path, Argument(help="From `gnnmed server backup`.")],
     passphrase_file: PassphraseFile = None,
