@@ -128,7 +128,7 @@ def prune(folder: Path) -> None:
         with suppress(FileNotFoundError):  # Another process was first.
             if entry and (entry[1] != code or file.stat().st_mtime < oldest):
                 file.unlink()
-                if not any(file.parent.iterdir()):
+                with suppress(OSError):  # Unless it holds others.
                     file.parent.rmdir()
 
 
@@ -149,8 +149,9 @@ def _save(entry: Path, cases: Cases, sources: list[Path]) -> None:
     ]
     about = json.dumps({"fields": cases.fields, "scans": cases.scans, "notes": notes})
     tensors = packed(cases.graphs)
-    entry.parent.mkdir(mode=0o700, exist_ok=True)
-    write_whole(entry, save(tensors, {"about": about, "checksum": _checksum(tensors, about)}))
+    with suppress(FileNotFoundError):  # Another process may be pruning.
+        entry.parent.mkdir(mode=0o700, exist_ok=True)
+        write_whole(entry, save(tensors, {"about": about, "checksum": _checksum(tensors, about)}))
 
 
 def _checksum(tensors: dict[str, Tensor], about: str) -> str:

@@ -13,6 +13,7 @@ from gnnmed.cache import Cache
 from gnnmed.errors import InputError
 from gnnmed.extras import MissingExtra
 from gnnmed.graphs.connectome import Connectome
+from gnnmed.storage.files import writing_whole
 from scenarios import scenarios
 from support import Files, command
 
@@ -93,6 +94,17 @@ def test_entries_that_go_unused_are_deleted_and_nothing_else(files, tmp_path):
     age(31)
     Cache(folder)
     assert sorted(path.name for path in folder.rglob("*")) == ["mine", "model.safetensors"]
+
+
+def test_pruning_by_another_version_costs_no_patient(files, tmp_path, monkeypatch):
+    def pruned_meanwhile(entry, content):
+        with writing_whole(entry) as stream:
+            stream.write(content)
+            cache.prune(tmp_path / "cache")
+
+    monkeypatch.setattr(cache, "_code", lambda: os.urandom(8).hex())
+    monkeypatch.setattr(cache, "write_whole", pruned_meanwhile)
+    assert len(build(files, tmp_path).patients) == 12
 
 
 def test_a_damaged_entry_is_built_again(files, tmp_path):
