@@ -107,12 +107,18 @@ def _first_row(body: list[Line], separator: str | None, path: Path) -> int:
         row = _cells(text, separator)
         cells = [cell for cell in row if not _is_missing(cell)]
         spoilt = len(row) == len(last) and any(map(_MEASURED.fullmatch, cells))
+        if spoilt and at + 1 < len(body):  # Above a header it is a title, such as "TR,2.0,,".
+            spoilt = not _is_header(_cells(body[at + 1][1], separator))
         if spoilt or 2 * sum(map(_is_number, cells)) > len(cells):
             corner = separator and not row[0] and last[0]
             return (
                 at + 1 if corner and all(map(str.isdecimal, cells)) and at + 1 < len(body) else at
             )
     raise InputError("The file holds no rows of numbers.", file=path, mend="Export it again.")
+
+
+def _is_header(cells: list[str]) -> bool:
+    return _are_names(cells) and not any(map(_MEASURED.fullmatch, cells))
 
 
 def _with_decimal_points(body: list[Line], path: Path) -> list[Line]:

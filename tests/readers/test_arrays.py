@@ -135,3 +135,9 @@ def test_abide_as_published_and_as_found_cut_short():
         np.testing.assert_array_equal(read_matrix(path).values, np.loadtxt(path))
     with pytest.raises(InputError, match="others have 116"):
         read_matrix(next((real_data("abide") / "truncated").iterdir()))
+
+
+@pytest.mark.parametrize("title", ["TR,2.0,\na,b,c", "Rate,256.0,Hz\na,b,c"])
+def test_a_title_that_holds_a_number_is_no_spoilt_row(title, tmp_path):
+    (file := tmp_path / "series.csv").write_text(f"{title}\n0.5,1.5,2\n2.5,0.5,1\n1.5,3.5,0\n")
+    assert read_matrix(file).values.tolist() == [[0.5, 1.5, 2], [2.5, 0.5, 1], [1.5, 3.5, 0]]
