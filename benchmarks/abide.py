@@ -5,15 +5,16 @@ python benchmarks/abide.py cost
 """
 
 import argparse
-import resource
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
 
 from inputs import data_set, files_of, rehearse
+from memory import peak_gib
 
 CASES = {
     "epsilon=1": ({"privacy.epsilon": 1}, {}),
@@ -50,10 +51,11 @@ def cost():
     data = data_set("abide")
     with tempfile.TemporaryDirectory() as out:
         command = [Path(sys.executable).with_name("gnnmed"), "sim", "run", *files_of("abide")]
-        start = time.perf_counter()
-        subprocess.run([*command, "--data", data, "--folds", "5", "--out", out], check=True)
-    peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 2**20
-    print(f"{time.perf_counter() - start:.1f} s, {peak:.2f} GiB at most")
+        command += ["--data", data, "--folds", "5", "--out", out]
+        run = partial(subprocess.run, command, check=True)
+        peak, start = peak_gib(run), time.perf_counter()
+        run()
+        print(f"{time.perf_counter() - start:.1f} s, {peak:.2f} GiB at most")
 
 
 if __name__ == "__main__":

@@ -6,18 +6,18 @@ in a new process inside a network namespace. First, with privacy off, their weig
 `speed.py` prints the figures.
 """
 
-import contextlib
 import os
 import statistics
 import sys
 import tempfile
 import time
-from concurrent.futures import ThreadPoolExecutor, wait
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
 from inputs import data_set, files_of
+from memory import peak_gib
 
 HERE = Path(__file__).resolve().parent
 sys.path.append(str(HERE.parent / "tests"))
@@ -69,24 +69,6 @@ def run(recipe, folder, steps, private=True):
     return time.perf_counter() - start
 
 
-def memory(recipe, folder, steps):
-    """The most GiB that a run's processes held together, shared pages counted once.
-
-    Looking takes time, and more of it with more processes, so this run is not timed.
-    """
-    import psutil
-
-    peak = 0
-    with ThreadPoolExecutor(1) as pool:
-        running = pool.submit(run, recipe, folder, steps)
-        while wait([running], timeout=0.05).not_done:
-            with contextlib.suppress(psutil.Error):
-                family = psutil.Process().children(recursive=True)
-                peak = max(peak, sum(process.memory_full_info().pss for process in family))
-    running.result()
-    return peak / 2**30
-
-
 def check_same(folder):
     for recipe in RECIPES:
         run(recipe, folder, STEPS[0], private=False)
@@ -109,7 +91,7 @@ def rows():
                 "ours_ms": own,
                 "stock_ms": other,
                 "stock_name": "Ray",
-                "gib": [memory(recipe, folder, steps) for recipe in RECIPES],
+                "gib": [peak_gib(partial(run, recipe, folder, steps)) for recipe in RECIPES],
             }
 
 
