@@ -8,7 +8,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-_WIDE = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() == "AVX512"
+_TESTED = torch.__version__.startswith("2.13.")
+"""Two of the operations are private, so another release of torch keeps to its own products."""
+_AVX512 = torch.backends.cpu.get_cpu_capability() == "AVX512"
+_WIDE = _TESTED and _AVX512 and torch.backends.mkldnn.is_available()
 _LEAST_WORK = 1 << 22
 """Multiplications, below which the detour costs more than it saves."""
 _FEW, _DIGITS = 128, 5
