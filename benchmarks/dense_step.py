@@ -1,6 +1,6 @@
 """One private step on dense graphs: gnnmed beside what stock PyG allows, with the same weights.
 
-    python benchmarks/dense_step.py [--models gcn gat] [--nodes 19 200]
+`speed.py` prints the figures.
 
 A step is each patient's gradient, clipped, summed and noised. The stock side is the fastest of
 PyG's dense layers under `vmap(grad)`, those layers in a loop over patients, and its sparse layers
@@ -8,7 +8,6 @@ in such a loop, with edge lists and their normalisation made beforehand. All sum
 to agree. "Plain" is gnnmed's model with one ordinary backward pass and no privacy.
 """
 
-import argparse
 import copy
 import random
 import statistics
@@ -263,31 +262,10 @@ def compare(kind, nodes, seconds):
     }
 
 
-def rows(models=tuple(STOCK), nodes=tuple(STATIC), seconds=2.0):
+def rows(seconds=2.0):
     """The times of each model at each size, on one thread."""
     torch.set_num_threads(1)
     warnings.filterwarnings("ignore", "There is a performance drop")
-    for kind in models:
-        for count in nodes:
+    for kind in STOCK:
+        for count in STATIC:
             yield compare(kind, count, seconds)
-
-
-def main():
-    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
-    parser.add_argument("--models", nargs="+", choices=STOCK, default=list(STOCK))
-    parser.add_argument("--nodes", nargs="+", type=int, choices=STATIC, default=list(STATIC))
-    parser.add_argument("--seconds", type=float, default=2.0, help="to spend on each row")
-    options = parser.parse_args()
-    print("| Model | Input | gnnmed, ms | Fastest stock, ms | Faster by | Plain, ms | Of plain |")
-    print("|---|---|---|---|---|---|---|")
-    for row in rows(options.models, options.nodes, options.seconds):
-        ours, stock, plain = row["ours_ms"], row["stock_ms"], row["plain_ms"]
-        print(
-            f"| `{row['work']}` | {row['input']} | {ours:.1f} | {stock:.1f} ({row['stock_name']}) "
-            f"| {stock / ours:.1f}× | {plain:.1f} | {ours / plain:.2f}× |",
-            flush=True,
-        )
-
-
-if __name__ == "__main__":
-    main()

@@ -1,6 +1,6 @@
 """One private step on meshes and supervoxels, beside a per-patient loop over PyG's layers.
 
-    python benchmarks/sparse_step.py
+`speed.py` prints the figures.
 
 Both sides have the same weights, graphs, loss and threads, and their clipped sums are compared
 before anything is timed. PyG gets its normalisation computed in advance, and runs on both an edge
@@ -197,18 +197,3 @@ def rows(seconds=3.0):
         with tempfile.TemporaryDirectory() as folder:
             write(Path(folder), PATIENTS)
             yield from compare(name, Path(folder), seconds)
-
-
-def main():
-    print("| Model | Graph | gnnmed, ms | Fastest stock, ms | Faster by |\n|---|---|---|---|---|")
-    for row in rows():
-        ours, stock = row["ours_ms"], row["stock_ms"]
-        print(
-            f"| `{row['work']}` | {row['input']} | {ours:.1f} | {stock:.1f} ({row['stock_name']}) "
-            f"| {stock / ours:.1f}× |",
-            flush=True,
-        )
-
-
-if __name__ == "__main__":
-    main()

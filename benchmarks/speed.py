@@ -7,7 +7,9 @@ the extra `cluster`, and `unshare`, which keeps Ray and Flower off the network.
 """
 
 import argparse
+from concurrent.futures import ProcessPoolExecutor
 from importlib import import_module
+from multiprocessing import get_context
 
 PARTS = {
     "dense": "dense_step",
@@ -37,17 +39,22 @@ def cells(row):
     return found
 
 
+def show(part):
+    for at, row in enumerate(map(cells, import_module(PARTS[part]).rows())):
+        if not at:
+            print(f"\n| {' | '.join(row)} |\n{'|---' * len(row)}|")
+        print(f"| {' | '.join(row.values())} |", flush=True)
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("parts", nargs="*", help=", ".join(PARTS))
     parts = parser.parse_args().parts or PARTS
     if unknown := set(parts) - set(PARTS):
         parser.error(f"There is no part {unknown.pop()}. Choose from {', '.join(PARTS)}.")
-    for part in parts:
-        for at, row in enumerate(map(cells, import_module(PARTS[part]).rows())):
-            if not at:
-                print(f"\n| {' | '.join(row)} |\n{'|---' * len(row)}|")
-            print(f"| {' | '.join(row.values())} |", flush=True)
+    for part in parts:  # A new process each, so that none inherits another's heap or caches.
+        with ProcessPoolExecutor(1, get_context("spawn")) as process:
+            process.submit(show, part).result()
 
 
 if __name__ == "__main__":
