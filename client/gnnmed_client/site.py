@@ -102,7 +102,7 @@ class Site(Home):
 
     @classmethod
     def restore(
-        cls, backup: Path, passphrase: Passphrase, folder: Path, anchors: Path | None = None
+        cls, backup: Path, passphrase: Passphrase | None, folder: Path, anchors: Path | None = None
     ) -> Self:
         with cls.restoring(backup, passphrase, folder) as draft:
             settings = cls.read_settings(draft)

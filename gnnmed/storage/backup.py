@@ -50,12 +50,16 @@ def write_backup(
             _seal(clear, sealed, passphrase())
 
 
-def read_backup(backup: Path, passphrase: Passphrase, private: Path) -> None:
-    """Put a backup's files in `private`. None is unpacked until all is known to be authentic."""
+def read_backup(backup: Path, passphrase: Passphrase | None, private: Path) -> None:
+    """Put a backup's files in `private`. None is unpacked until all is known to be authentic.
+
+    With no `passphrase` it is a bare archive, as version 0.1.0 wrote, and is taken on trust.
+    """
     with backup.open("rb") as sealed, tempfile.TemporaryFile(dir=private) as clear:
-        _unseal(sealed, clear, passphrase, backup)
+        if passphrase:
+            _unseal(sealed, clear, passphrase, backup)
         try:
-            with zipfile.ZipFile(clear) as archive:
+            with zipfile.ZipFile(clear if passphrase else sealed) as archive:
                 archive.extractall(private)
         except _UNZIPPING as error:
             if isinstance(error, OSError) and error.errno not in (None, errno.EINVAL):
@@ -88,6 +92,9 @@ def _seal(clear: IO[bytes], sealed: IO[bytes], passphrase: str) -> None:
 
 def _unseal(sealed: IO[bytes], clear: IO[bytes], passphrase: Passphrase, backup: Path) -> None:
     written = sealed.readline(40)
+    if written.startswith(b"PK"):
+        rule = "The file is not encrypted, so nothing shows that it is your own backup."
+        raise InputError(rule, file=backup, mend="If you are sure, pass --unencrypted.")
     if written != _FORMAT and written.startswith(_FORMAT[:-2]):
         ours, theirs = (line.decode(errors="replace").strip() for line in (_FORMAT, written))
         rule = f"The backup has format {theirs!r}, and this gnnmed reads {ours!r}."

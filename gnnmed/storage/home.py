@@ -115,7 +115,7 @@ class Home:
 
     @classmethod
     @contextmanager
-    def restoring(cls, backup: Path, passphrase: Passphrase, folder: Path) -> Iterator[Path]:
+    def restoring(cls, backup: Path, passphrase: Passphrase | None, folder: Path) -> Iterator[Path]:
         """As `making`, with a backup's files in place."""
         with cls.making(folder) as draft:
             read_backup(backup, passphrase, draft)

@@ -17,6 +17,9 @@ PassphraseFile = Annotated[
         help="A file that holds the passphrase. By default it is asked for.",
     ),
 ]
+Unencrypted = Annotated[
+    bool, typer.Option("--unencrypted", help="Trust a backup that version 0.1.0 made.")
+]
 
 
 def ask_passphrase(file: Path | None, *, new: bool) -> str:

@@ -140,7 +140,7 @@ class Coordinator(Home):
         self.back_up(out, passphrase, self.register, kept)
 
     @classmethod
-    def restore(cls, backup: Path, passphrase: Passphrase, folder: Path) -> Self:
+    def restore(cls, backup: Path, passphrase: Passphrase | None, folder: Path) -> Self:
         """Sites may have answered rounds that the backup never saw, so no study is resumed."""
         with cls.restoring(backup, passphrase, folder) as draft:
             register = cls(draft).register

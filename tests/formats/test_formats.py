@@ -23,6 +23,7 @@ from gnnmed.link import dial, wire
 from gnnmed.link.dial import Line, Rebuffed
 from gnnmed.options import added
 from gnnmed.predictions import predict
+from gnnmed.storage.backup import read_backup
 from gnnmed.storage.model_file import load_model
 from gnnmed_client import audit, pack
 from gnnmed_client.budget import Budget
@@ -112,6 +113,20 @@ def test_the_backups_restore_whole_folders(tmp_path):
     coordinator = Coordinator.restore(STORED / "server.backup", words, tmp_path / "server")
     assert coordinator.register.sites()["site1"]["mask_key"] == site.mask_key
     assert submitted(coordinator, digest).study.name == "synthetic"
+
+
+@pytest.mark.parametrize("role", ["site", "server"])
+def test_a_bare_archive_is_restored_only_on_trust(role, tmp_path):
+    (files := tmp_path / "files").mkdir()
+    read_backup(STORED / f"{role}.backup", lambda: "the backups of the tests", files)
+    bare = shutil.make_archive(tmp_path / "bare", "zip", files)
+    anchors = ["--anchors", tmp_path / "anchors"] if role == "site" else []
+    restore = [role, "restore", bare, "--home", tmp_path / "home", *anchors]
+    status, output = command(*restore)
+    assert status == 2 and "--unencrypted" in output
+    assert not (tmp_path / "home" / f"{role}.json").exists()
+    status, output = command(*restore, "--unencrypted")
+    assert status == 0 and "site1" in output, output
 
 
 def test_the_audit_pack_verifies():

@@ -7,7 +7,7 @@ import typer
 from typer import Argument, Option
 
 from gnnmed.terminal.console import AsJson, facts, listing, log_to_stderr, print_json, say, verdict
-from gnnmed.terminal.passphrase import PassphraseFile, ask_passphrase
+from gnnmed.terminal.passphrase import PassphraseFile, Unencrypted, ask_passphrase
 from gnnmed.terminal.stopping import stoppable
 from gnnmed_client.arguments import HOME, Anchors, SiteHome
 
@@ -103,6 +103,7 @@ def backup(
 def restore(
     archive: Annotated[Path, Argument(help="From `gnnmed site backup`.")],
     passphrase_file: PassphraseFile = None,
+    unencrypted: Unencrypted = False,
     home: SiteHome = HOME,
     anchors: Anchors = None,
 ) -> None:
@@ -111,7 +112,8 @@ def restore(
     from gnnmed_client.membership import tell
     from gnnmed_client.site import Site
 
-    site = Site.restore(archive, lambda: ask_passphrase(passphrase_file, new=False), home, anchors)
+    passphrase = None if unencrypted else lambda: ask_passphrase(passphrase_file, new=False)
+    site = Site.restore(archive, passphrase, home, anchors)
     tell(site)
     say(
         f"Restored {site.name}. Its studies are over; {standing.budget(site)['remaining']} remains."

@@ -12,7 +12,7 @@ from typer import Argument, Option
 
 from gnnmed.errors import InputError
 from gnnmed.terminal.console import AsJson, a_number, listing, log_to_stderr, moment, say, verdict
-from gnnmed.terminal.passphrase import PassphraseFile, ask_passphrase
+from gnnmed.terminal.passphrase import PassphraseFile, Unencrypted, ask_passphrase
 from gnnmed.terminal.stopping import stoppable
 from gnnmed_server.arguments import HOME, ServerHome
 
@@ -160,14 +160,14 @@ def backup(
 def restore(
     archive: Annotated[Path, Argument(help="From `gnnmed server backup`.")],
     passphrase_file: PassphraseFile = None,
+    unencrypted: Unencrypted = False,
     home: ServerHome = HOME,
 ) -> None:
     """Make a coordinator's folder from a backup. Unfinished studies fail."""
     from gnnmed_server.coordinator import Coordinator
 
-    restored = Coordinator.restore(
-        archive, lambda: ask_passphrase(passphrase_file, new=False), home
-    )
+    passphrase = None if unencrypted else lambda: ask_passphrase(passphrase_file, new=False)
+    restored = Coordinator.restore(archive, passphrase, home)
     members = restored.register.sites()
     admitted = ", ".join(name for name, site in members.items() if not site["revoked"])
     say(f"Restored. These sites may connect: {admitted or 'none'}.")
