@@ -1,6 +1,6 @@
-"""How long each command takes on synthetic cohorts of several sizes.
+"""How long each command and each call from Python takes on synthetic cohorts of several sizes.
 
-    python benchmarks/commands.py [--patients 100 1000 10000] [--only sim site link]
+    python benchmarks/commands.py [--patients 100 1000 10000] [--only sim site python link]
 
 Each command is a new process, with default settings and three sites. The cohort has 60 regions, and
 no default was chosen on it. A study takes more rounds when it has more patients to learn from, so
@@ -74,6 +74,21 @@ def at_a_site(watch, study, cohort):
     watch.command("site adapt", model, one_site, "--out", "adapted.safetensors")
 
 
+def from_python(watch, study, cohort):
+    """In this process, so without the time that a command takes to start."""
+    from gnnmed.predictor import Predictor
+    from gnnmed_sim.api import Rehearsal, write_outputs
+
+    with Rehearsal(study, cohort) as rehearsal:
+        watch.time("`Rehearsal.built`", rehearsal.built, rehearsal.study())
+        simulation = watch.time("`Rehearsal.run`", rehearsal.run)
+        watch.time("`write_outputs`", write_outputs, simulation, "outputs")
+    model = Predictor("run/model.safetensors")
+    patients = watch.time("`Predictor.read`", model.read, cohort)
+    for call in (model.predict, model.evaluate, model.explain):
+        watch.time(f"`Predictor.{call.__name__}`", call, patients)
+
+
 def over_the_link(watch, study, cohort):
     with LocalFederation(Path("federation"), SITES) as run:
 
@@ -101,7 +116,7 @@ def over_the_link(watch, study, cohort):
         ask(SITES[0], "withdraw", "p00001")
 
 
-GROUPS = {"sim": simulator, "site": at_a_site, "link": over_the_link}
+GROUPS = {"sim": simulator, "site": at_a_site, "python": from_python, "link": over_the_link}
 
 
 def main():
