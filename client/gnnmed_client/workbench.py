@@ -28,11 +28,6 @@ _MOST_BUILT, _MOST_PREPARED = 1 << 28, 1 << 30
 """Bytes of graphs that a process holds between rounds. The rest is read again each time."""
 
 
-def most_held(patients: Sequence[Patient]) -> int:
-    """About the bytes that workbenches for these patients would keep."""
-    return min(2 * sum(patient.nbytes for patient in patients), _MOST_BUILT + _MOST_PREPARED)
-
-
 @contextmanager
 def _repeatable() -> Iterator[None]:
     """A GPU may add in any order, and a model can magnify the rounding that follows from it."""

@@ -1,27 +1,22 @@
 """Run a study once for each fold, and score its test patients exactly."""
 
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
 from numbers import Integral
-from typing import Any, Literal
+from typing import Literal
 
 import pandas as pd
-import torch
 
 from gnnmed.adaptation.local import adapted
 from gnnmed.errors import InputError
-from gnnmed.network import Network
 from gnnmed.patients import Patient
 from gnnmed.predictions import predict, predict_locally
 from gnnmed.study import Study
 from gnnmed.terminal.progress import progress
-from gnnmed_client.workbench import most_held
 from gnnmed_server.procedure import Outcome
 from gnnmed_sim.faults import NO_FAULTS, Faults, troubled_consortium
 from gnnmed_sim.meter import Traffic
-from gnnmed_sim.pool import run_all
 
 log = logging.getLogger("gnnmed.simulator")
 
@@ -119,44 +114,8 @@ def run_folds(
     seed: int | None = None,
     faults: Faults = NO_FAULTS,
 ) -> list[Fold]:
-    return run_studies([study], patients, folds, seed=seed, faults=faults)[0]
-
-
-def run_studies(
-    studies: Sequence[Study],
-    patients: Sequence[Patient],
-    folds: Folds,
-    *,
-    seed: int | None,
-    faults: Faults,
-) -> list[list[Fold]]:
-    """The folds of each of some studies that share a split."""
-    splits = [split for study in studies for split in split_studies(study, patients, folds)]
-    run = partial(run_fold, patients=patients, seed=seed, faults=faults)
-    each, description = len(splits) // len(studies), f"Training {studies[0].model.kind}"
-    # A process has one thread. Few folds would leave cores idle, and large graphs fill the memory.
-    if each > 1 and 4 * each >= torch.get_num_threads() and studies[0].layout.dense:
-        tasks = [partial(_packed, run, split) for split in splits]
-        runs = list(map(_unpacked, splits, run_all(tasks, description, holds=most_held(patients))))
-    else:
-        runs = [run(split) for split in progress(splits, description)]
-    return [runs[start : start + each] for start in range(0, len(runs), each)]
-
-
-def _packed(run: Callable[[Study], Fold], study: Study) -> tuple[Any, ...]:
-    """A fold as plain values, since a study may have classes that no other process could name."""
-    fold = run(study)
-    network, released = fold.outcome.network, fold.outcome.released
-    rest = fold.epsilon, fold.predictions, fold.traffic, fold.checkpoints
-    return network.state_dict(), network.site.known, released, *rest
-
-
-def _unpacked(study: Study, packed: tuple[Any, ...]) -> Fold:
-    state, known, released, *rest = packed
-    network = Network(study).eval()
-    network.load_state_dict(state)
-    network.site.known = known
-    return Fold(study, Outcome(network, released), *rest)
+    studies = progress(split_studies(study, patients, folds), f"Training {study.model.kind}")
+    return [run_fold(each, patients, seed=seed, faults=faults) for each in studies]
 
 
 def all_predictions(folds: Sequence[Fold]) -> pd.DataFrame:

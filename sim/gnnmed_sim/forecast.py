@@ -7,7 +7,6 @@ assumed AUC. The linear model is then trained and evaluated through the real doo
 import math
 import tempfile
 from collections.abc import Sequence
-from functools import partial
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -22,8 +21,8 @@ from gnnmed.patients import Patient, save_graphs
 from gnnmed.pyg import Data
 from gnnmed.study import Study
 from gnnmed.tasks.measures import exact_auc
+from gnnmed.terminal.progress import progress
 from gnnmed_sim.consortium import Consortium
-from gnnmed_sim.pool import run_all
 
 _UNSEEN = 4000
 
@@ -50,19 +49,15 @@ def forecast(assumed: Assumptions) -> pd.DataFrame:
     levels["no privacy"] = {"epsilon": 1, "noise": "off"}
     regions = math.ceil((1 + math.sqrt(1 + 8 * assumed.features)) / 2)
     studies = {name: _study(regions, privacy) for name, privacy in levels.items()}
-
-    def repeat(seed: int) -> list[dict[str, object]]:
+    rows = []
+    for seed in progress(range(assumed.repeats), "Rehearsing"):
         random = torch.Generator().manual_seed(seed)
         unseen = _draw(assumed, regions, min(_UNSEEN, 10**8 // regions**2), 0.5, random)
         with tempfile.TemporaryDirectory(prefix="gnnmed-") as folder:
             patients = _patients(assumed, regions, Path(folder), random)
-            return [
+            rows += [
                 {"privacy": n, **_rehearse(s, patients, unseen, seed)} for n, s in studies.items()
             ]
-
-    tasks = [partial(repeat, seed) for seed in range(assumed.repeats)]
-    holds = 4 * regions**2 * (2 * sum(assumed.sizes) + _UNSEEN)
-    rows = [row for each in run_all(tasks, "Rehearsing", holds=holds) for row in each]
     runs = pd.DataFrame(rows).groupby("privacy", sort=False)
     return pd.DataFrame(
         {

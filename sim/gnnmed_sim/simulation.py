@@ -16,7 +16,7 @@ from gnnmed.sections.training import Training
 from gnnmed.study import Study
 from gnnmed.terminal.stopping import scratch_folder
 from gnnmed_sim.faults import NO_FAULTS, Faults
-from gnnmed_sim.folds import Fold, Folds, run_studies
+from gnnmed_sim.folds import Fold, Folds, run_folds
 from gnnmed_sim.partitions import partition
 from gnnmed_sim.scanners import ScannedCohort, scanners
 
@@ -105,8 +105,11 @@ def simulate(
 ) -> Simulation:
     if study.census:
         raise InputError("A census trains nothing.", mend="Run it with `gnnmed sim run`.")
-    studies = [study]
-    if not study.frozen and baseline_study(study) != study:
-        studies.append(without_extras(baseline_study(study)))
-    runs = run_studies(studies, built.patients, folds, seed=seed, faults=faults)
-    return Simulation(study, built, runs[0], None if study.frozen else runs[-1], seed, faults)
+    runs = run_folds(study, built.patients, folds, seed=seed, faults=faults)
+    baseline: list[Fold] | None = runs
+    if study.frozen:
+        baseline = None
+    elif baseline_study(study) != study:
+        plain = without_extras(baseline_study(study))
+        baseline = run_folds(plain, built.patients, folds, seed=seed, faults=faults)
+    return Simulation(study, built, runs, baseline, seed, faults)
