@@ -1,6 +1,6 @@
-"""All that gnnmed takes from PyG, imported in half the time.
+"""All that gnnmed takes from PyG, imported quickly.
 
-Importing PyG makes half a million objects that last as long as the process. Python's collector
+Importing PyG makes a great many objects that last as long as the process. Python's collector
 would search them again and again as they pile up, and once more at exit, so it is paused for the
 import and then told to leave alone all that exists by then.
 """
